@@ -1,0 +1,72 @@
+"""MapReduce for Python: two plain functions, every core, more data than memory."""
+
+from importlib import import_module
+
+from mapfold.version import VERSION as __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mapfold.aggregators import Aggregator, Collect, Count, Max, Mean, Min, Sum
+    from mapfold.dataset import Dataset
+    from mapfold.driver.events import JobResult, Progress, Skipped
+    from mapfold.engine import Engine
+    from mapfold.errors import InputError, JobError, MapfoldError, OutputError, RecordError, UsageError
+    from mapfold.sources import from_items, read_text
+    from mapfold.task.broadcast import Broadcast, broadcast
+    from mapfold.task.context import Context, context
+    from mapfold.task.counters import counter
+
+__all__ = [
+    "Aggregator",
+    "Broadcast",
+    "Collect",
+    "Context",
+    "Count",
+    "Dataset",
+    "Engine",
+    "InputError",
+    "JobError",
+    "JobResult",
+    "MapfoldError",
+    "Max",
+    "Mean",
+    "Min",
+    "OutputError",
+    "Progress",
+    "RecordError",
+    "Skipped",
+    "Sum",
+    "UsageError",
+    "__version__",
+    "broadcast",
+    "context",
+    "counter",
+    "from_items",
+    "read_text",
+]
+
+# Names load on first use, so that a worker never imports the driver. Lighter modules come first.
+_MODULES = (
+    "errors",
+    "task.context",
+    "task.counters",
+    "task.broadcast",
+    "aggregators",
+    "driver.events",
+    "engine",
+    "dataset",
+    "sources",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module in _MODULES if name in __all__ else ():
+            found = getattr(import_module(f"mapfold.{module}"), name, None)
+            if getattr(found, "__module__", None) == f"mapfold.{module}":
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module 'mapfold' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from mapfold.cli.main import main
+
+sys.exit(main())

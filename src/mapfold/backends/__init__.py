@@ -1,0 +1,1 @@
+"""Where tasks run. A backend runs tasks and moves their blocks, and does nothing else."""

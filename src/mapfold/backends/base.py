@@ -1,0 +1,118 @@
+"""The boundary between the driver and a backend.
+
+The driver submits one wave of stages at a time. A stage is also the handle to its own output: later stages name
+it as a feeder, until the driver releases it. Where the blocks are, and how lost ones are made again, is private
+to the backend.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from mapfold.errors import MapfoldError, UsageError
+from mapfold.settings import Settings
+from mapfold.shuffle.ranges import Boundary
+from mapfold.task.messages import Failure, JobOptions, Pulse, TaskResult, TaskSpec
+
+Ending = Literal["done", "failed", "crashed", "stalled", "input lost", "cancelled"]
+
+
+class TaskId(NamedTuple):
+    stage: int
+    task: int
+
+
+class Job(NamedTuple):
+    options: JobOptions
+    scratch: Path  # Private, on the driver's machine.
+    files: Mapping[str, str]  # Side files, from name to path.
+    broadcasts: Mapping[str, str]  # From identity to the path of a pickle.
+
+
+class Stage(NamedTuple):
+    id: int
+    code: bytes
+    tasks: int
+    first_number: int
+    wave_tasks: int
+    size: int  # An estimate, in bytes.
+    partitions: int  # In each task's blocks. 0 when it writes none.
+    splits: Sequence[bytes]  # One for each task, or none when it has feeders.
+    feeders: tuple[Stage, ...]  # Task N reads their partition N...
+    boundaries: tuple[Boundary, ...] | None  # ...or, with these, range N of their only partition.
+
+    def spec(self, job: Job, task: int, memory: int, compress: bool) -> TaskSpec:
+        split = self.splits[task] if self.splits else None
+        number = self.first_number + task
+        return TaskSpec(job.options, self.id, self.code, split, number, self.wave_tasks, memory, compress)
+
+    def producers(self) -> list[TaskId]:
+        """In input order."""
+        return [TaskId(feeder.id, task) for feeder in self.feeders for task in range(feeder.tasks)]
+
+
+class Listener(Protocol):
+    """How a backend reports. Any of these may raise, to end the job."""
+
+    def attempt_started(self, attempt: Hashable, task: TaskId, worker: str, backup: bool) -> None: ...
+    def attempt_pulsed(self, attempt: Hashable, pulse: Pulse) -> None: ...
+    def attempt_ended(self, attempt: Hashable, ending: Ending) -> None: ...
+    def task_done(self, task: TaskId, result: TaskResult) -> None:
+        """This result counts for the task, in place of any before it."""
+
+    def task_revoked(self, task: TaskId) -> None: ...
+    def log(self, text: str) -> None: ...
+    def tick(self) -> None:
+        """Called several times a second."""
+
+
+class TaskFailed(MapfoldError):
+    """The driver turns this into a JobError."""
+
+    def __init__(self, task: TaskId, failure: Failure, attempts: int = 1) -> None:
+        super().__init__(task, failure, attempts)
+        self.task = task
+        self.failure = failure
+        self.attempts = attempts
+
+
+class Session(ABC):
+    """One job on a backend."""
+
+    @abstractmethod
+    def run(self, wave: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
+        """Return once every task is done, or raise with none still running. `finished` need not run again."""
+
+    @abstractmethod
+    def read(self, stage: Stage, task: int) -> Iterator[bytes]:
+        """The frames of a task's only partition."""
+
+    @abstractmethod
+    def release(self, stage: Stage) -> None:
+        """No later stage will name this one as a feeder."""
+
+    def replay(self, task: TaskId) -> BaseException | None:
+        """Run a task again in this process, for a debugger, and give what it raised."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Backend(ABC):
+    can_resume = False
+
+    @abstractmethod
+    def open(self, job: Job, listener: Listener) -> Session: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def refuse(settings: Settings, *options: str) -> None:
+    for option in options:
+        if getattr(settings, option):
+            raise UsageError(f"the {settings.backend} backend cannot honour the option {option}; leave it out")

@@ -1,0 +1,31 @@
+"""The default backend: supervised worker processes, and a shuffle through scratch files."""
+
+from __future__ import annotations
+
+from mapfold.backends.base import Backend, Job, Listener, Session, refuse
+from mapfold.backends.budget import memory_budget, task_slots
+from mapfold.backends.local.pool import ProcessPool
+from mapfold.backends.local.scheduler import Policy
+from mapfold.backends.local.session import ScheduledSession
+from mapfold.settings import DEFAULT_TASK_TIMEOUT, Settings
+
+
+class LocalBackend(Backend):
+    can_resume = True
+
+    def __init__(self, settings: Settings) -> None:
+        refuse(settings, "address")
+        self._budget = memory_budget(settings)
+        self._policy = Policy(
+            slots=task_slots(settings, self._budget),
+            retries=settings.retries,
+            timeout=DEFAULT_TASK_TIMEOUT if settings.task_timeout is None else settings.task_timeout,
+            speculate=settings.speculate,
+        )
+        self._pool = ProcessPool()
+
+    def open(self, job: Job, listener: Listener) -> Session:
+        return ScheduledSession(job, listener, self._pool, self._policy, self._budget)
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,109 @@
+"""Loads a job file, in either form, or a bundled job."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from mapfold import jobs
+from mapfold.dataset import Dataset
+from mapfold.errors import MapfoldError, UsageError
+from mapfold.task.failures import is_engine_code
+
+_MODULE_NAME = "__mapfold_job__"
+_REDUCE_OPTIONS = ("combiner", "sort_values", "partitioner", "partitions")
+
+
+def bundled_jobs() -> list[str]:
+    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(jobs.__path__)]
+
+
+class JobFile:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.module = _load(name)
+        self.pipeline: Callable[..., Any] | None = getattr(self.module, "pipeline", None)
+        if self.pipeline is None and not (hasattr(self.module, "mapper") or hasattr(self.module, "reducer")):
+            raise UsageError(f"{name} must define mapper(record) and reducer(key, values), or pipeline(records)")
+
+    @property
+    def description(self) -> str | None:
+        return self.module.__doc__
+
+    def parameters(self) -> list[inspect.Parameter]:
+        """Those that become command-line options."""
+        if self.pipeline is None:
+            return []
+        with _running_job_code(self.name):
+            parameters = list(inspect.signature(self.pipeline, eval_str=True).parameters.values())[1:]
+        return [
+            parameter
+            for parameter in parameters
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        ]
+
+    def build(self, records: Dataset[Any], options: Mapping[str, Any]) -> Dataset[Any]:
+        with _running_job_code(self.name):
+            dataset = self.pipeline(records, **options) if self.pipeline else self._short_form(records)
+        if not isinstance(dataset, Dataset):
+            raise UsageError(f"pipeline() in {self.name} must return a Dataset, not {type(dataset).__name__}")
+        return dataset.around_tasks(self._get("setup"), self._get("teardown")) if self._has_hooks() else dataset
+
+    def _get(self, name: str) -> Any:
+        return getattr(self.module, name, None)
+
+    def _has_hooks(self) -> bool:
+        return bool(self._get("setup") or self._get("teardown"))
+
+    def _short_form(self, records: Dataset[Any]) -> Dataset[Any]:
+        if self._get("mapper") is not None:
+            records = records.flat_map(self._get("mapper"))
+        options = {name: self._get(name) for name in _REDUCE_OPTIONS if self._get(name) is not None}
+        if self._get("reducer") is not None:
+            return records.reduce(self._get("reducer"), **options)
+        if options:
+            raise UsageError(f"{self.name} defines {', '.join(options)} but no reducer; add reducer(key, values)")
+        return records
+
+
+def _load(name: str) -> ModuleType:
+    path = Path(name).expanduser()
+    if not path.is_file():
+        if name.replace("_", "-") in bundled_jobs():
+            return import_module(f"{jobs.__name__}.{name.replace('-', '_')}")
+        raise UsageError(f"there is no job file {name}; name a Python file, or one of: {', '.join(bundled_jobs())}")
+    # Like a script: its neighbours can be imported, and its functions travel by value with the globals they use.
+    sys.path.insert(0, str(path.resolve().parent))
+    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    module.__file__ = str(path.resolve())
+    cloudpickle.register_pickle_by_value(module)
+    with _running_job_code(name):
+        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextmanager
+def _running_job_code(name: str) -> Iterator[None]:
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except MapfoldError:
+        raise
+    except Exception as error:
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if not is_engine_code(frame.filename) and not frame.filename.endswith("contextlib.py")
+        ]
+        lines = [*traceback.format_list(frames[-4:]), *traceback.format_exception_only(error)]
+        raise UsageError(f"the job {name} cannot be loaded\n{''.join(lines).rstrip()}") from None

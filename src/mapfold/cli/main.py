@@ -1,0 +1,57 @@
+"""Chooses the subcommand, and turns how it ended into an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from importlib import import_module
+
+from mapfold.errors import MapfoldError, UsageError
+from mapfold.version import VERSION
+
+COMMANDS = {
+    "run": "run a job over some input",
+}
+FAILED, BAD_USAGE = 1, 2
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM or SIGHUP, which get the same clean-up as Ctrl-C."""
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="mapfold",
+        description="MapReduce for Python.",
+        epilog="example:\n  mapfold run wordcount books/ -o counts/",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"mapfold {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    command = parser.parse_args(arguments[:1]).command
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP, and must go on doing so.
+            signal.signal(number, _terminate)
+    try:
+        status: int = import_module(f"mapfold.cli.{command}").main(arguments[1:])
+        sys.stdout.flush()
+    except MapfoldError as error:
+        print(f"mapfold: {error}", file=sys.stderr)
+        return BAD_USAGE if isinstance(error, UsageError) else FAILED
+    except KeyboardInterrupt as interrupt:
+        print("mapfold: interrupted", *getattr(interrupt, "__notes__", ()), sep="\n", file=sys.stderr)
+        return 128 + (int(interrupt.args[0]) if isinstance(interrupt, Terminated) else signal.SIGINT)
+    except BrokenPipeError:
+        # The reader has all that it wanted. Python would complain when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise Terminated(number)

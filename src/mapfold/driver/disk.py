@@ -1,0 +1,45 @@
+"""Warns early of a disk that is going to fill, by projecting from the tasks that have finished."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable
+
+from mapfold.backends.base import TaskId
+from mapfold.plan.stages import Plan
+from mapfold.sizes import format_size
+from mapfold.task.messages import TaskResult
+
+
+class DiskWatch:
+    """Only warns, because later tasks may write less than the first ones did."""
+
+    def __init__(self, plan: Plan, log: Callable[[str], None]) -> None:
+        self._stages = plan.stages
+        self._log = log
+        self._done: Counter[int] = Counter()
+        self._written: Counter[int] = Counter()
+        self._has_warned = False
+
+    def observe(self, task: TaskId, result: TaskResult) -> None:
+        if result.runs:
+            path, size, fix = result.runs.path, result.runs.directory_offset, "--scratch"
+        elif result.part:
+            path, size, fix = result.part.staged_at, result.part.size, "the output"
+        else:
+            return
+        folder = os.path.dirname(path)
+        if self._has_warned or not os.path.isdir(folder):
+            return
+        self._done[task.stage] += 1
+        self._written[task.stage] += size
+        tasks_left = self._stages[task.stage].tasks - self._done[task.stage]
+        needed = self._written[task.stage] * tasks_left / self._done[task.stage]
+        disk = os.statvfs(folder)
+        if needed > (free := disk.f_bavail * disk.f_frsize):
+            self._has_warned = True
+            self._log(
+                f"mapfold: warning: this stage will write about {format_size(needed)} more to {folder}, where only "
+                f"{format_size(free)} is free; free some space now, or put {fix} on another disk"
+            )

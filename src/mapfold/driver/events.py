@@ -1,0 +1,36 @@
+"""What a job tells its caller, while it runs and afterwards."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    phase: str  # "map" or "reduce"
+    wave: int  # From 1.
+    waves: int
+    tasks_done: int  # In this wave.
+    tasks: int
+    share: float  # Of the whole job, from 0 to 1. Each wave counts the same.
+    seconds: float
+    seconds_left: float | None
+    bytes_per_second: float  # Read by this wave.
+    counters: Counter[str]  # With what running tasks have counted so far, so they can go down after a failure.
+
+
+class Skipped(NamedTuple):
+    """A bad record, a key whose reducer failed, or a damaged file."""
+
+    file: str | None
+    line: int | None
+    record: str | None  # As Python would print it.
+    key: str | None
+    error: str
+
+
+class JobResult(NamedTuple):
+    counters: Counter[str]  # A counter that was never added to is 0.
+    seconds: float
+    path: str | None
+    skipped: list[Skipped]

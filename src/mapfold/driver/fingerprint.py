@@ -1,0 +1,68 @@
+"""Digests of all that decides a job's result, so that work is resumed only for the same job.
+
+The shipped pickles cannot serve: they hold random class identifiers, and sets in the order of this process's
+string hash. Here functions and classes are reduced to what they do, without their place in a file.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from hashlib import blake2b
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+import cloudpickle
+
+from mapfold.kernel.pickling import travels_by_value
+from mapfold.plan.stages import Plan
+from mapfold.settings import Settings
+from mapfold.task.broadcast import Broadcast
+from mapfold.version import VERSION
+
+
+def fingerprint(plan: Plan, settings: Settings) -> dict[str, str]:
+    """Each key completes the sentence "... changed"."""
+    side_files = {name: (os.stat(path).st_size, os.stat(path).st_mtime_ns) for name, path in settings.files.items()}
+    options = (settings.split_size, settings.partitions, settings.seed, settings.limit, sorted(settings.config.items()))
+    return {
+        "the version of mapfold or Python": f"{VERSION} {sys.version}",
+        "an option that affects the result": _digest(options),
+        "the input": _digest(([stage.splits for stage in plan.stages], side_files)),
+        "the code": _digest([(stage.program, stage.feeders) for stage in plan.stages]),
+    }
+
+
+def _digest(value: Any, seen: dict[int, int] | None = None) -> str:
+    state = blake2b(digest_size=16)
+    _Digester(SimpleNamespace(write=state.update), {} if seen is None else seen).dump(value)
+    return state.hexdigest()
+
+
+class _Digester(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Any, seen: dict[int, int]) -> None:
+        super().__init__(file)
+        self._seen = seen
+
+    def persistent_id(self, value: Any) -> Any:
+        """What to pickle in the value's place, or None for the value itself."""
+        if isinstance(value, set | frozenset):
+            return "set", *sorted(_digest(item, dict(self._seen)) for item in value)
+        if isinstance(value, Broadcast):
+            return "broadcast", value.value
+        if isinstance(value, CodeType):
+            shape = (value.co_argcount, value.co_kwonlyargcount, value.co_flags, value.co_exceptiontable)
+            return value.co_code, value.co_consts, value.co_names, value.co_varnames, shape
+        is_function = isinstance(value, FunctionType) and self.reducer_override(value) is not NotImplemented
+        if not is_function and not (isinstance(value, type) and travels_by_value(value)):
+            return None
+        if id(value) in self._seen:
+            return "again", self._seen[id(value)]
+        self._seen[id(value)] = len(self._seen)
+        # The third item of a reduction is the state: globals, closure and defaults, or a class's attributes.
+        attributes, slots = self.reducer_override(value)[2]
+        attributes = {name: item for name, item in attributes.items() if name != "__firstlineno__"}
+        if not is_function:
+            return value.__qualname__, value.__bases__, sorted(attributes.items())
+        used = sorted(slots["__globals__"].items())
+        return value.__code__, attributes, used, value.__closure__, value.__defaults__, value.__kwdefaults__

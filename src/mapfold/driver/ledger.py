@@ -1,0 +1,138 @@
+"""The driver's record of a job: one result for each task, and the history of attempts."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable
+
+from mapfold.backends.base import Ending, TaskFailed, TaskId
+from mapfold.driver.events import Progress
+from mapfold.plan.stages import Plan
+from mapfold.task.body import over_the_limit
+from mapfold.task.messages import Pulse, TaskResult
+
+_PROGRESS_SECONDS = 0.1
+_LEAST_SHARE_FOR_ESTIMATE = 0.02
+
+
+class Attempt:
+    def __init__(self, task: TaskId, worker: str, backup: bool, start: float) -> None:
+        self.task = task
+        self.worker = worker
+        self.backup = backup
+        self.start = start
+        self.end: float | None = None
+        self.ending: Ending | None = None
+        self.pulse: Pulse | None = None
+
+
+class Ledger:
+    """The Listener of a job. Counters are sums over the results that count, so a rerun never adds twice."""
+
+    def __init__(
+        self, plan: Plan, max_bad_records: int, log: Callable[[str], None], progress: Callable[[Progress], None] | None
+    ) -> None:
+        self.results: dict[TaskId, TaskResult] = {}
+        self.attempts: list[Attempt] = []
+        self.observers: list[Callable[[TaskId, TaskResult], None]] = []
+        self.resumed = 0
+        self._plan = plan
+        self._max_bad_records = max_bad_records
+        self._log = log
+        self._progress = progress
+        self._running: dict[Hashable, Attempt] = {}
+        self._totals: Counter[str] = Counter()
+        self._done: Counter[int] = Counter()
+        self._started = time.monotonic()
+        self._wave = 0
+        self._wave_start = self._reported_at = 0.0
+        self._bytes_before_wave = 0
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def counters(self) -> Counter[str]:
+        """Without those that are zero, so that the names do not depend on what failed along the way."""
+        counters = {
+            **self._totals,
+            "tasks.resumed": self.resumed,
+            "tasks.backups": sum(attempt.backup for attempt in self.attempts),
+            "tasks.retried": sum(attempt.ending not in (None, "done", "cancelled") for attempt in self.attempts),
+        }
+        return Counter({name: total for name, total in sorted(counters.items()) if total})
+
+    def begin_wave(self, wave: int) -> None:
+        self._wave, self._wave_start, self._bytes_before_wave = wave, self.seconds, _bytes_read(self._totals)
+        self.report_progress()
+
+    def attempt_started(self, attempt: Hashable, task: TaskId, worker: str, backup: bool) -> None:
+        self._running[attempt] = Attempt(task, worker, backup, self.seconds)
+        self.attempts.append(self._running[attempt])
+
+    def attempt_pulsed(self, attempt: Hashable, pulse: Pulse) -> None:
+        self._running[attempt].pulse = pulse
+
+    def attempt_ended(self, attempt: Hashable, ending: Ending) -> None:
+        if ended := self._running.pop(attempt, None):
+            ended.end, ended.ending, ended.pulse = self.seconds, ending, None
+
+    def task_done(self, task: TaskId, result: TaskResult) -> None:
+        self.task_revoked(task)
+        self.results[task] = result
+        self._totals.update(result.counters)
+        self._done[task.stage] += 1
+        excess = self._totals["skipped.records"] - self._max_bad_records
+        if excess > 0:
+            bad_records = [failure for failure in result.skipped if failure.kind != "input"]
+            raise TaskFailed(task, over_the_limit(bad_records[-excess], self._max_bad_records))
+        for observer in self.observers:
+            observer(task, result)
+
+    def task_revoked(self, task: TaskId) -> None:
+        if result := self.results.pop(task, None):
+            self._totals.subtract(result.counters)
+            self._done[task.stage] -= 1
+
+    def log(self, text: str) -> None:
+        self._log(text)
+
+    def tick(self) -> None:
+        if self.seconds - self._reported_at >= _PROGRESS_SECONDS:
+            self.report_progress()
+
+    def report_progress(self) -> None:
+        if self._progress is None:
+            return
+        self._reported_at = now = self.seconds
+        wave = self._plan.waves[self._wave]
+        stages = {stage.id for stage in wave}
+        pulses = {
+            attempt.task: attempt.pulse
+            for attempt in self._running.values()
+            if attempt.pulse and attempt.task.stage in stages and attempt.task not in self.results
+        }
+        counters = self._totals.copy()
+        for pulse in pulses.values():
+            counters.update(pulse.counters)
+        done, tasks = sum(self._done[stage] for stage in stages), sum(stage.tasks for stage in wave)
+        share = (self._wave + (done + sum(pulse.share for pulse in pulses.values())) / tasks) / len(self._plan.waves)
+        self._progress(
+            Progress(
+                phase=wave[0].program.phase,
+                wave=self._wave + 1,
+                waves=len(self._plan.waves),
+                tasks_done=done,
+                tasks=tasks,
+                share=share,
+                seconds=now,
+                seconds_left=now * (1 - share) / share if share >= _LEAST_SHARE_FOR_ESTIMATE else None,
+                bytes_per_second=(_bytes_read(counters) - self._bytes_before_wave) / max(now - self._wave_start, 1e-3),
+                counters=Counter({name: total for name, total in counters.items() if total}),
+            )
+        )
+
+
+def _bytes_read(counters: Counter[str]) -> int:
+    return counters["map.bytes_in"] + counters["reduce.bytes_in"]

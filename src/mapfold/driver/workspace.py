@@ -1,0 +1,128 @@
+"""A job's scratch folder, and the finished work that it keeps for `resume`.
+
+    job.json          the format's version, and the output that the job was writing
+    fingerprint.json  see fingerprint.py; a folder that has one is kept when its job fails
+    journal           a pickled (task, result) for each finished task, in order
+
+A job starts its journal only once it has done enough to be worth resuming, so a quick failure leaves nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import pickle
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mapfold.backends.base import TaskId
+from mapfold.errors import UsageError
+from mapfold.storage.outputs import clear_abandoned_work
+from mapfold.storage.scratch import LockedFolder, abandoned_scratch, create_scratch, writing
+from mapfold.task.messages import TaskResult
+
+FORMAT = 1
+KEPT_FOR_DAYS = 3
+WORTH_KEEPING_SECONDS = 3.0  # Of finished tasks.
+
+
+class Workspace:
+    def __init__(self, root: Path, output: str | None, fingerprint: Callable[[], dict[str, str]] | None) -> None:
+        """Without a `fingerprint`, the job cannot be resumed."""
+        self.earlier_results: dict[TaskId, TaskResult] = {}
+        self.is_kept = False
+        self._root = root
+        self._output = output
+        self._fingerprint = fingerprint
+        self._unjournalled: list[tuple[TaskId, TaskResult]] = []
+        self._seconds_until_kept = WORTH_KEEPING_SECONDS
+        self._folder: LockedFolder | None = None
+
+    @property
+    def path(self) -> Path:
+        assert self._folder is not None
+        return self._folder.path
+
+    def open(self, resume: bool) -> None:
+        """Call with the output claimed. Also clears what other runs abandoned."""
+        for folder in abandoned_scratch(self._root):
+            output = _read_json(folder.path / "job.json").get("output")
+            is_kept = (folder.path / "fingerprint.json").exists() and not _has_expired(folder.path)
+            if is_kept and output != self._output:
+                folder.unlock()
+            elif is_kept and resume and self._folder is None:
+                self._folder, self.is_kept = folder, True
+            else:
+                if output and output != self._output:
+                    clear_abandoned_work(output)
+                folder.remove()
+        if resume:
+            self._seconds_until_kept = 0
+        if self._folder:
+            self._take_over()
+        else:
+            self._folder = create_scratch(self._root)
+            self._write("job.json", json.dumps({"format": FORMAT, "output": self._output}).encode())
+
+    def record(self, task: TaskId, result: TaskResult) -> None:
+        if self._fingerprint is None or self.earlier_results.get(task) is result:
+            return
+        self._unjournalled.append((task, result))
+        self._seconds_until_kept -= result.seconds
+        if self._seconds_until_kept <= 0:
+            self._write("journal", b"".join(map(pickle.dumps, self._unjournalled)), "ab")
+            self._unjournalled.clear()
+            if not self.is_kept:
+                self._write("fingerprint.json", json.dumps(self._fingerprint()).encode())
+                self.is_kept = True
+
+    def close(self, keep: bool) -> None:
+        if self._folder:
+            self._folder.unlock() if keep else self._folder.remove()
+
+    def advice(self) -> str:
+        return (
+            f"Finished tasks are kept for {KEPT_FOR_DAYS} days in {self.path}. "
+            "Run the job again with --resume to go on from them."
+        )
+
+    def _take_over(self) -> None:
+        earlier = _read_json(self.path / "fingerprint.json")
+        if self._fingerprint is None or _read_json(self.path / "job.json").get("format") != FORMAT:
+            raise self._refusal("the input, or the version of mapfold,")
+        for what, digest in self._fingerprint().items():
+            if earlier.get(what) != digest:
+                raise self._refusal(what)
+        with (self.path / "journal").open("r+b") as journal:
+            whole = 0
+            with suppress(EOFError, pickle.UnpicklingError):  # A kill can cut the last entry short.
+                while True:
+                    task, result = pickle.load(journal)
+                    self.earlier_results[task] = result
+                    whole = journal.tell()
+            journal.truncate(whole)
+        for stamp in {stamp for result in self.earlier_results.values() for stamp in result.modules}:
+            if not stamp.is_current():
+                raise self._refusal(f"the code in {stamp.path}")
+
+    def _refusal(self, what: str) -> UsageError:
+        return UsageError(f"the job cannot be resumed, because {what} changed; run it without --resume to start over")
+
+    def _write(self, name: str, content: bytes, mode: str = "wb") -> None:
+        with writing(self.path), (self.path / name).open(mode) as file:
+            file.write(content)
+
+
+def _read_json(path: Path) -> Mapping[str, Any]:
+    try:
+        content: Mapping[str, Any] = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content
+
+
+def _has_expired(folder: Path) -> bool:
+    """Counted from the last file that was added to the folder."""
+    return time.time() - folder.stat().st_mtime > KEPT_FOR_DAYS * 86_400

@@ -1,0 +1,239 @@
+"""The Engine: settings, and the workers that run a Dataset's actions."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Self
+
+from mapfold import machine
+from mapfold.backends.base import Backend
+from mapfold.backends.registry import create_backend
+from mapfold.driver.events import JobResult, Progress
+from mapfold.driver.job import Job
+from mapfold.errors import InputError, UsageError
+from mapfold.formats.base import SplitOptions
+from mapfold.plan import logical
+from mapfold.plan.stages import Plan, make_plan
+from mapfold.settings import MIN_MEMORY, Settings, partition_count, whole_number
+from mapfold.sizes import format_size, parse_size
+from mapfold.storage.output import Output
+from mapfold.storage.scratch import LockedFolder, create_scratch
+from mapfold.task import context as running
+from mapfold.task.context import Context, Resources
+from mapfold.task.program import TaskOutput
+
+PathName = str | os.PathLike[str]
+
+
+class Engine:
+    """Runs the actions of Datasets. Use it in a `with` block; without one, a default engine starts on first use.
+
+    Sizes are bytes, or text such as "512MB".
+
+    Args:
+        workers: Tasks to run at once. By default, the cores that the process may use.
+        memory: The budget for all of mapfold's buffers on a machine. By default, half the usable memory.
+        scratch: Where shuffle files go. By default, a temporary folder on a real disk.
+        backend: "local", or "inline" to run tasks in this process.
+        address: A cluster to join.
+        split_size: Bytes of input for each map task. By default it follows from the input's size.
+        partitions: Parts for each shuffle that does not name its own. By default, from the input's size.
+        seed: Seeds each task's `random` module and `context().seed`.
+        limit: Read only this many records of each source, for a trial run.
+        config: Text settings, for `context().config`.
+        files: Side files, for `context().files`: paths, known by their last part, or a mapping of names to paths.
+        max_bad_records: How many records that raise or cannot be parsed may be skipped.
+        skip_damaged_files: Leave out truncated or corrupt files.
+        retries: How often a task runs again after an exception. Crashes are always retried.
+        task_timeout: Seconds without progress after which a task is taken to have crashed. 600 by default; 0 is never.
+        speculate: Start a backup of a slow task, and take whichever finishes first.
+        resume: Go on from the work that a failed job kept.
+        debug: Replay a failed task under the debugger.
+        report: One or more .html or .json files in which to describe each job.
+        progress: Called with a `Progress` several times a second.
+        log: Called with each line that tasks print. By default they go to standard error.
+    """
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        memory: int | str | None = None,
+        scratch: PathName | None = None,
+        backend: str = "local",
+        address: str | None = None,
+        split_size: int | str | None = None,
+        partitions: int | None = None,
+        seed: int = 0,
+        *,
+        limit: int | None = None,
+        config: Mapping[str, str] | None = None,
+        files: Iterable[PathName] | Mapping[str, PathName] = (),
+        max_bad_records: int = 0,
+        skip_damaged_files: bool = False,
+        retries: int = 0,
+        task_timeout: float | None = None,
+        speculate: bool = False,
+        resume: bool = False,
+        debug: bool = False,
+        report: PathName | Iterable[PathName] = (),
+        progress: Callable[[Progress], None] | None = None,
+        log: Callable[[str], None] | None = None,
+    ) -> None:
+        if task_timeout is not None and not task_timeout >= 0:
+            raise UsageError(f"task_timeout must be a number of seconds, not {task_timeout!r}")
+        self.settings = Settings(
+            backend=backend,
+            address=address,
+            workers=None if workers is None else whole_number(workers, "workers", 1),
+            memory=None if memory is None else _memory(memory),
+            scratch=machine.default_scratch() if scratch is None else Path(scratch).expanduser().resolve(),
+            split_size=None if split_size is None else parse_size(split_size, "split_size"),
+            partitions=partition_count(partitions),
+            seed=whole_number(seed, "seed", 0),
+            limit=None if limit is None else whole_number(limit, "limit", 0),
+            config=dict(config or {}),
+            files=_side_files(files),
+            max_bad_records=whole_number(max_bad_records, "max_bad_records", 0),
+            skip_damaged_files=skip_damaged_files,
+            retries=whole_number(retries, "retries", 0),
+            task_timeout=task_timeout,
+            speculate=speculate,
+            resume=resume,
+            debug=debug,
+            reports=tuple(map(_report_path, _as_list(report))),
+        )
+        self.last_result: JobResult | None = None
+        """The counters of the latest action, for those such as `collect` that return something else."""
+        self._progress = progress
+        self._log = log or _log_to_standard_error
+        self._owner = os.getpid()
+        self._lock = threading.Lock()
+        self._backend: Backend | None = None
+        self._spool_folder: LockedFolder | None = None
+        self._open_jobs: set[Job] = set()
+        self._tokens: list[tuple[Any, Any]] = []
+
+    def __enter__(self) -> Self:
+        self._started_backend()
+        context = Context(self.settings.config, Resources(self.settings.files, {}))
+        self._tokens.append((_entered_here.set(self), running.driver.set(context)))
+        _entered.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.remove(self)
+        engine_token, context_token = self._tokens.pop()
+        _entered_here.reset(engine_token)
+        running.driver.reset(context_token)
+        if not self._tokens:
+            self.close()
+
+    def close(self) -> None:
+        """Stop the workers and remove scratch files. Using the engine again starts new workers."""
+        if os.getpid() != self._owner:
+            return  # A forked child must leave its parent's workers and files alone.
+        atexit.unregister(self.close)
+        while self._open_jobs:
+            self._open_jobs.pop().close()
+        with self._lock:
+            backend, self._backend = self._backend, None
+            spool_folder, self._spool_folder = self._spool_folder, None
+        if spool_folder:
+            spool_folder.remove()
+        if backend:
+            backend.close()
+
+    def plan(self, root: logical.Node, ending: TaskOutput) -> Plan:
+        options = SplitOptions(self.settings.split_size, self.settings.limit, self._spool_path)
+        return make_plan(root, ending, options, self.settings.partitions)
+
+    @contextmanager
+    def execute(
+        self, root: logical.Node, ending: TaskOutput, output: Output | None = None
+    ) -> Iterator[tuple[Job, JobResult]]:
+        """Runs a job. Its records can be read until the block ends."""
+        backend = self._started_backend()
+        job = Job(self.plan(root, ending), output, self.settings, backend, self._log, self._progress)
+        self._open_jobs.add(job)
+        try:
+            self.last_result = result = job.run()
+            yield job, result
+        finally:
+            self._open_jobs.discard(job)
+            job.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an Engine cannot be used inside a task")
+
+    def _started_backend(self) -> Backend:
+        with self._lock:
+            if os.getpid() != self._owner:
+                self._owner, self._backend, self._spool_folder, self._open_jobs = os.getpid(), None, None, set()
+            if self._backend is None:
+                self._backend = create_backend(self.settings)
+                atexit.register(self.close)
+            return self._backend
+
+    def _spool_path(self) -> Path:
+        self._started_backend()
+        with self._lock:
+            self._spool_folder = self._spool_folder or create_scratch(self.settings.scratch)
+            return self._spool_folder.path
+
+
+_entered_here: ContextVar[Engine | None] = ContextVar("engine", default=None)
+_entered: list[Engine] = []  # For threads, which do not inherit the context that they were started in.
+_default: list[Engine] = []
+
+
+def current_engine() -> Engine:
+    if running.task is not None and running.task.thread == threading.get_ident():
+        raise UsageError("a task cannot run a job; compute that result first, and pass it in with broadcast()")
+    if engine := _entered_here.get():
+        return engine
+    if not _entered and not _default:
+        _default.append(Engine())
+    return _entered[-1] if _entered else _default[0]
+
+
+def _log_to_standard_error(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def _memory(size: int | str) -> int:
+    memory = parse_size(size, "memory")
+    if memory < MIN_MEMORY:
+        raise UsageError(
+            f"memory must be at least {format_size(MIN_MEMORY)}, not {memory} bytes; write a unit, as in 2GB"
+        )
+    return memory
+
+
+def _as_list(paths: PathName | Iterable[PathName]) -> list[PathName]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+def _side_files(files: Iterable[PathName] | Mapping[str, PathName]) -> dict[str, str]:
+    named = files.items() if isinstance(files, Mapping) else [(Path(path).name, path) for path in _as_list(files)]
+    found: dict[str, str] = {}
+    for name, path in named:
+        resolved = Path(path).expanduser().resolve()
+        if not resolved.is_file():
+            raise InputError(f"the side file {path} does not exist, or is not a file")
+        if found.setdefault(name, str(resolved)) != str(resolved):
+            raise UsageError(f"two side files are called {name}; give each its own name, as in --file NAME=PATH")
+    return found
+
+
+def _report_path(name: PathName) -> Path:
+    path = Path(name).expanduser().resolve()
+    if path.suffix.lower() not in (".html", ".json") or not path.parent.is_dir():
+        raise UsageError(f"the report {name} must be an .html or .json file in a folder that exists")
+    return path

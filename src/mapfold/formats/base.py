@@ -1,0 +1,86 @@
+"""The interfaces between the engine and its inputs and outputs."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from mapfold.kernel.native import Sink
+from mapfold.sizes import KB, MB
+
+
+class Batch(NamedTuple):
+    """Some consecutive records. Positions count lines, or another unit, from 0 at the start of the piece."""
+
+    records: list[Any]
+    positions: Sequence[int]
+    end: int  # The position after the batch. A piece's last batch, which may be empty, gives its length.
+
+
+class Unreadable(NamedTuple):
+    """A record that cannot be parsed, while those after it still can."""
+
+    position: int
+    text: str
+    reason: str
+
+
+class Piece(ABC):
+    """A run of records that one task reads. It travels to the worker by pickle."""
+
+    name: str  # What an error message calls it.
+    path: str | None = None
+    unit: str = "line"
+    size: int  # Bytes to read, for progress.
+    continues: bool = False  # Its positions count on from the end of the piece before it.
+
+    @abstractmethod
+    def read(self, on_read: Callable[[int], None]) -> Iterator[Batch | Unreadable]: ...
+
+    def describe(self) -> str:
+        return self.name
+
+
+Split = tuple[Piece, ...]
+
+
+class SplitOptions(NamedTuple):
+    split_size: int | None
+    limit: int | None  # Only this many records will be read.
+    spool_folder: Callable[[], Path]
+
+
+class Splits(NamedTuple):
+    """A source as it was when the job started."""
+
+    splits: list[Split]
+    size: int  # An estimate of the uncompressed bytes.
+    paths: Sequence[str] = ()  # Files and folders that the output must keep clear of.
+
+
+class Source(ABC):
+    @abstractmethod
+    def split(self, options: SplitOptions) -> Splits:
+        """The result may depend on the input and the options, but on nothing about the machine."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+
+class OutputFormat(ABC):
+    suffix: str = ""
+
+    @abstractmethod
+    def sink(self, file: BinaryIO, batch_size: int) -> Sink:
+        """Where one part's records go."""
+
+
+def default_split_size(total: int) -> int:
+    """Splits grow in size and in number together: 14 MB for 200 MB of input, 128 MB from 16 GB up.
+
+    Inputs under 256 MB still get 16, so that a slow function has work for several cores.
+    """
+    return max(64 * KB, min(math.isqrt(total * MB), math.ceil(total / 16), 128 * MB))

@@ -1,0 +1,103 @@
+"""Files of any format as a source: large ones are cut into pieces, and small ones packed together."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import BinaryIO
+
+from mapfold.errors import UsageError
+from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable, default_split_size
+from mapfold.sizes import KB
+from mapfold.storage.compression import TYPICAL_RATIO, codec_for
+from mapfold.storage.listing import InputFile, list_files
+from mapfold.storage.reading import open_input
+from mapfold.storage.spool import Spool
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_OPENING_COST = 4 * KB  # Opening a file takes about as long as reading this much of one.
+
+
+class InputFormat(ABC):
+    name: str
+    unit: str = "line"
+    splittable: bool = False
+    one_record_per_line: bool = False
+
+    @abstractmethod
+    def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
+        """The records whose first byte is at `start` or later, and before `end` if there is one."""
+
+
+class FilePiece(Piece):
+    def __init__(self, format: InputFormat, file: InputFile, start: int = 0, end: int | None = None) -> None:
+        self.format = format
+        self.file = file
+        self.start = start
+        self.end = end
+        self.name = self.path = file.name
+        self.unit = format.unit
+        self.size = (file.size if end is None else end) - start
+        self.continues = start > 0
+
+    def read(self, on_read: Callable[[int], None]) -> Iterator[Batch | Unreadable]:
+        with open_input(self.file, on_read) as stream:
+            yield from self.format.read(stream, self.start, self.end)
+
+    def describe(self) -> str:
+        if self.size == self.file.size:
+            return self.name
+        return f"{self.name}, bytes {self.start:,} to {self.start + self.size:,}"
+
+
+class FileSource(Source):
+    def __init__(self, paths: Paths, format: InputFormat) -> None:
+        listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+        try:
+            self._paths = [os.fsdecode(path) for path in listed]
+        except TypeError:
+            raise UsageError(f"paths must be a path or a list of paths, not {paths!r}") from None
+        if not self._paths:
+            raise UsageError("the list of input paths is empty; name at least one file, folder or glob")
+        self._format = format
+        self._spool = Spool()
+
+    def describe(self) -> str:
+        more = f" and {len(self._paths) - 3} more" if len(self._paths) > 3 else ""
+        return f"read {self._format.name} from {', '.join(self._paths[:3])}{more}"
+
+    def split(self, options: SplitOptions) -> Splits:
+        max_lines = options.limit if self._format.one_record_per_line else None
+        files = list_files(self._paths, lambda path: self._spool.copy(path, options.spool_folder, max_lines))
+        total = sum(_expanded_size(file, file.size) for file in files)
+        split_size = options.split_size or default_split_size(total + _OPENING_COST * len(files))
+        pieces = [piece for file in files for piece in self._cut(file, split_size)]
+        folders = [os.path.realpath(path) for path in map(os.path.expanduser, self._paths) if os.path.isdir(path)]
+        return Splits(_pack(pieces, split_size), total, folders + [file.path for file in files])
+
+    def _cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
+        if file.size <= split_size or not self._format.splittable or codec_for(file.name):
+            return [FilePiece(self._format, file)]
+        count = -(-file.size // split_size)
+        edges = [file.size * index // count for index in range(count + 1)]
+        return [FilePiece(self._format, file, start, end) for start, end in pairwise(edges)]
+
+
+def _expanded_size(file: InputFile, size: int) -> int:
+    return size * TYPICAL_RATIO if codec_for(file.name) else size
+
+
+def _pack(pieces: Iterable[FilePiece], split_size: int) -> list[Split]:
+    splits: list[list[FilePiece]] = [[]]
+    filled = 0
+    for piece in pieces:
+        cost = _expanded_size(piece.file, piece.size) + _OPENING_COST
+        if splits[-1] and filled + cost > split_size:
+            splits.append([])
+            filled = 0
+        splits[-1].append(piece)
+        filled += cost
+    return [tuple(split) for split in splits]

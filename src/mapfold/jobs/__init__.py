@@ -1,0 +1,1 @@
+"""The bundled jobs. Each is an ordinary job file, and so also an example."""

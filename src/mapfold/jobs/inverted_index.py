@@ -1,0 +1,33 @@
+"""For each word, in lower case, list the files that hold it and how often."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import mapfold as mf
+
+WORD = re.compile(r"\w+")
+
+Postings = Iterator[tuple[str, int]]
+
+
+def mapper(line: str) -> Iterator[tuple[str, tuple[str | None, int]]]:
+    posting = (mf.context().input_path, 1)
+    for word in WORD.findall(line.lower()):
+        yield word, posting
+
+
+def combiner(word: str, postings: Postings) -> Iterator[tuple[str, tuple[str, int]]]:
+    for posting in by_file(postings).items():
+        yield word, posting
+
+
+def reducer(word: str, postings: Postings) -> Iterator[tuple[str, dict[str, int]]]:
+    yield word, by_file(postings)
+
+
+def by_file(postings: Postings) -> dict[str, int]:
+    totals: Counter[str] = Counter()
+    for path, count in postings:
+        totals[path] += count
+    return totals

@@ -1,0 +1,162 @@
+# The pluggable steps between objects and shuffle records.
+
+cdef class Codec:
+    cdef bint write(self, Buffer* out, item) except -1:
+        """Append the item, and return whether `read` gives it back with its type."""
+        raise NotImplementedError
+
+    cdef object read(self, const uint8_t* data, size_t size):
+        raise NotImplementedError
+
+
+@cython.final
+cdef class PythonKeys(Codec):
+    cdef bint write(self, Buffer* out, item) except -1:
+        return append_key(out[0], item, True, 0)
+
+    cdef object read(self, const uint8_t* data, size_t size):
+        return decode_key(data)
+
+
+@cython.final
+cdef class PythonValues(Codec):
+    cdef bint write(self, Buffer* out, item) except -1:
+        append_value(out[0], item)
+        return True
+
+    cdef object read(self, const uint8_t* data, size_t size):
+        return decode_value(data)
+
+
+@cython.final
+cdef class RawBytes(Codec):
+    cdef bint write(self, Buffer* out, item) except -1:
+        if type(item) is not bytes:
+            raise misuse.not_bytes(item)
+        out.append(bytes_of(item), PyBytes_GET_SIZE(item))
+        return True
+
+    cdef object read(self, const uint8_t* data, size_t size):
+        return to_bytes(data, size)
+
+
+cdef class Encoder:
+    cdef readonly uint32_t partitions
+    cdef bint needs_headings
+
+    cdef int stage(self, Buffer* out, record) except -1:
+        raise NotImplementedError
+
+
+cdef inline tuple as_pair(record, str source):
+    if type(record) is tuple and len(<tuple>record) == 2:
+        return <tuple>record
+    if isinstance(record, (tuple, list)) and len(record) == 2:
+        return (record[0], record[1])
+    raise misuse.not_a_pair(record, source)
+
+
+@cython.final
+cdef class PairEncoder(Encoder):
+    cdef Codec keys, values
+    cdef object partitioner, value_order
+    cdef int tag
+
+    def __init__(self, Codec keys not None, Codec values not None, uint32_t partitions, *,
+                 partitioner=None, value_order=None, tag=None):
+        if type(keys) is RawBytes and not (tag is None and value_order is None):
+            raise ValueError("raw keys have no terminator, so neither a tag nor a value order can follow them")
+        self.keys = keys
+        self.values = values
+        self.partitions = partitions
+        self.partitioner = partitioner
+        self.value_order = value_order
+        self.needs_headings = value_order is not None
+        self.tag = -1 if tag is None else <uint8_t>tag
+
+    cdef int stage(self, Buffer* out, record) except -1:
+        cdef tuple pair = as_pair(record, "mapper")
+        cdef size_t body = begin_staged(out[0])
+        key = pair[0]
+        cdef bint exact = self.keys.write(out, key)
+        cdef size_t group_end = out.size
+        if self.tag >= 0:
+            out.push(self.tag)
+        if self.value_order is not None:
+            append_key(out[0], pair[1] if self.value_order is True else call_user(self.value_order, pair[1]), False, 0)
+        cdef size_t key_end = out.size
+        if not exact:
+            append_value(out[0], key)
+        cdef size_t spelling_end = out.size
+        self.values.write(out, pair[1])
+        cdef uint32_t partition = kByHash if self.partitioner is None else self.choose_partition(key)
+        finish_staged(out[0], body, group_end, key_end, spelling_end, partition)
+        return 0
+
+    cdef uint32_t choose_partition(self, key) except? 0:
+        mark_user_code(True)
+        chosen = self.partitioner(key, self.partitions)
+        mark_user_code(False)
+        if not hasattr(chosen, "__index__") or not 0 <= chosen < self.partitions:
+            raise misuse.bad_partition(chosen, key, self.partitions)
+        return as_index(chosen)
+
+
+@cython.final
+cdef class OrderEncoder(Encoder):
+    cdef object key
+    cdef bint reverse
+
+    def __init__(self, key, bint reverse):
+        self.key = key
+        self.reverse = reverse
+        self.partitions = 1
+
+    cdef int stage(self, Buffer* out, record) except -1:
+        cdef size_t body = begin_staged(out[0])
+        cdef bint exact = append_key(out[0], record if self.key is None else call_user(self.key, record), False, 0)
+        cdef size_t key_end = out.size
+        if self.reverse:
+            out.invert_from(body)
+        # An empty payload means that the key is the record.
+        if self.reverse or self.key is not None or not exact:
+            append_value(out[0], record)
+        finish_staged(out[0], body, key_end, key_end, key_end, 0)
+        return 0
+
+
+def encode_key(key, bint grouping=False, int depth=0):
+    cdef Buffer out
+    append_key(out, key, grouping, depth)
+    return to_bytes(out.data, out.size)
+
+
+def encode_values(values):
+    cdef Buffer out
+    for value in values:
+        append_value(out, value)
+    return to_bytes(out.data, out.size)
+
+
+def decode_values(bytes frame not None):
+    cdef const uint8_t* at = bytes_of(frame)
+    cdef const uint8_t* end = at + len(frame)
+    values = []
+    while at < end:
+        values.append(decode_value(at))
+    return values
+
+
+def split_lines(str text not None):
+    return split_text(text)
+
+
+def first_key(bytes frame not None):
+    if not frame:
+        raise ValueError("the frame is empty")
+    cdef Record record = unpack(bytes_of(frame))
+    return to_bytes(record.bytes, record.key)
+
+
+def find_key(bytes frame not None, bytes key not None):
+    return find_in_frame(bytes_of(frame), len(frame), bytes_of(key), len(key))

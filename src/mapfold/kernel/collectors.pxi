@@ -1,0 +1,189 @@
+# The map side: sinks that hold records up to a budget and spill them as sorted runs of frames.
+
+cdef class Collector(Sink):
+    cdef Encoder encoder
+    cdef object writer
+    cdef Buffer frame
+    cdef size_t frame_size
+    cdef readonly uint64_t spills, spilled_records
+
+    def __init__(self, Encoder encoder not None, writer, size_t frame_size):
+        self.encoder = encoder
+        self.writer = writer
+        self.frame_size = frame_size
+        self.batch_size = self.flush_size = min(frame_size, <size_t>8192)  # Stays in the first-level cache.
+
+    cdef int stage(self, record) except -1:
+        return self.encoder.stage(&self.staged, record)
+
+    cdef size_t hold(self, const uint8_t* staged, size_t size) except? 0:
+        raise NotImplementedError
+
+    cdef int spill(self) except -1:
+        raise NotImplementedError
+
+    cdef int consume(self) except -1:
+        cdef size_t taken = self.hold(self.staged.data, self.staged.size)
+        while taken < self.staged.size:
+            self.spill()
+            taken += self.hold(self.staged.data + taken, self.staged.size - taken)
+        return 0
+
+    cdef int write_frame(self, uint32_t partition) except -1:
+        if self.frame.size:
+            self.writer.write(partition, to_bytes(self.frame.data, self.frame.size))
+            self.frame.size = 0
+        return 0
+
+    def close(self):
+        self.flush()
+        self.flushing = True
+        self.spill()
+        self.flushing = False
+
+
+@cython.final
+cdef class SortingCollector(Collector):
+    cdef Sorter sorter
+
+    def __init__(self, Encoder encoder not None, writer, size_t budget, size_t frame_size):
+        Collector.__init__(self, encoder, writer, frame_size)
+        self.sorter.configure(budget, encoder.partitions, encoder.needs_headings)
+
+    def start_sampling(self, size_t at_least, uint64_t seed):
+        self.sorter.sampler.start(at_least, seed)
+
+    def sample(self):
+        return self.sorter.sampler.keys, self.sorter.sampler.weight()
+
+    cdef size_t hold(self, const uint8_t* staged, size_t size) except? 0:
+        return self.sorter.add(staged, size)
+
+    cdef int spill(self) except -1:
+        if not self.sorter.count():
+            return 0
+        with nogil:
+            self.sorter.sort()
+        while not self.sorter.drained():
+            self.write_frame(self.sorter.fill(self.frame, self.frame_size))
+        self.writer.end_run()
+        self.spills += 1
+        self.spilled_records += self.sorter.count()
+        self.sorter.clear()
+        return 0
+
+
+@cython.final
+cdef class HashedGroups(GroupSource):
+    cdef Grouper grouper
+
+    cdef object next_value(self):
+        if not self.grouper.next_value():
+            return END
+        return self.values.read(self.grouper.payload, self.grouper.payload_size)
+
+
+@cython.final
+cdef class CombiningCollector(Collector):
+    cdef HashedGroups groups
+    cdef object combiner, audit
+    cdef bint skip_single_values
+    cdef int audits_left[2]  # For groups of several values, and of one.
+    cdef Sink downstream
+    cdef Buffer scratch
+    cdef readonly object combining  # A one-item tuple of the key, while the combiner runs.
+    cdef readonly uint64_t combined_records
+
+    def __init__(self, PairEncoder encoder not None, writer, size_t budget, size_t frame_size, combiner, *,
+                 bint skip_single_values, audit=None, Sink downstream=None):
+        if encoder.tag >= 0 or encoder.value_order is not None:
+            raise ValueError("tags and value orders belong on the downstream sink")
+        Collector.__init__(self, encoder, writer, frame_size)
+        self.groups = HashedGroups()
+        self.groups.keys = encoder.keys
+        self.groups.values = encoder.values
+        self.groups.grouper.configure(budget, encoder.partitions)
+        self.combiner = combiner
+        self.skip_single_values = skip_single_values and downstream is None
+        self.audit = audit
+        self.audits_left[0] = self.audits_left[1] = 0 if audit is None else 8
+        self.downstream = downstream
+
+    cdef size_t hold(self, const uint8_t* staged, size_t size) except? 0:
+        return self.groups.grouper.add(staged, size)
+
+    cdef int spill(self) except -1:
+        cdef Grouper* grouper = &self.groups.grouper
+        cdef uint32_t partition = 0
+        cdef bint single
+        if not grouper.count():
+            return 0
+        with nogil:
+            grouper.sort()
+        try:
+            while grouper.next_group():
+                if grouper.partition != partition:
+                    self.write_frame(partition)
+                    partition = grouper.partition
+                single = grouper.has_one_value()
+                if self.audits_left[single]:
+                    self.audits_left[single] -= 1
+                    self.audit_group()
+                if single and self.skip_single_values:
+                    self.append(grouper.payload, grouper.payload_size)
+                else:
+                    self.combine_group()
+        finally:
+            self.groups.generation += 1
+            grouper.clear()
+        if self.downstream is None:
+            self.write_frame(partition)
+            self.writer.end_run()
+            self.spills += 1
+        return 0
+
+    cdef int append(self, const uint8_t* payload, size_t size) except -1:
+        append_with_payload(self.frame, self.groups.grouper.first, payload, size)
+        self.combined_records += 1
+        self.spilled_records += 1
+        if self.frame.size >= self.frame_size:
+            self.write_frame(self.groups.grouper.partition)
+        return 0
+
+    cdef int audit_group(self) except -1:
+        key = self.groups.key_of(&self.groups.grouper.first)
+        self.combining = (key,)
+        self.audit(key, self.groups.lazy_values())
+        self.combining = None
+        self.groups.generation += 1
+        self.groups.grouper.rewind_group()
+        return 0
+
+    cdef int combine_group(self) except -1:
+        cdef tuple pair
+        key = self.groups.key_of(&self.groups.grouper.first)
+        self.combining = (key,)
+        mark_user_code(True)
+        results = iterate_result(self.combiner(key, self.groups.lazy_values()), self.combiner, False)
+        while True:
+            record = next_result(results, self.combiner)
+            if record is END:
+                break
+            pair = as_pair(record, "combiner")
+            if pair[0] is not key and encode_key(pair[0]) != encode_key(key):
+                raise misuse.key_changed(key, pair[0], self.combiner)
+            if self.downstream is None:
+                self.scratch.size = 0
+                self.groups.values.write(&self.scratch, pair[1])
+                self.append(self.scratch.data, self.scratch.size)
+            else:
+                self.downstream.push((key, pair[1]))
+                self.combined_records += 1
+        self.combining = None
+        self.groups.generation += 1
+        return 0
+
+    def close(self):
+        Collector.close(self)
+        if self.downstream is not None:
+            self.downstream.close()

@@ -1,0 +1,101 @@
+# The C++ half of the kernel, as Cython sees it. Each header explains its part.
+
+from cpython.object cimport PyObject
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+
+cdef extern from "record.hpp" namespace "mapfold":
+    const uint32_t kByHash
+
+    cdef cppclass Buffer:
+        uint8_t* data
+        size_t size
+        void push(uint8_t) except +
+        void append(const void*, size_t) except +
+        void invert_from(size_t)
+
+    cdef cppclass Record:
+        const uint8_t* bytes
+        uint32_t key, group, spelling, payload
+        bint heading
+        const uint8_t* spelling_bytes()
+        const uint8_t* payload_bytes()
+
+    int compare_bytes(const uint8_t*, size_t, const uint8_t*, size_t)
+    Record unpack(const uint8_t*)
+    size_t begin_staged(Buffer&) except +
+    void finish_staged(Buffer&, size_t, size_t, size_t, size_t, uint32_t) except +
+    void append_with_payload(Buffer&, const Record&, const uint8_t*, size_t) except +
+    size_t find_in_frame(const uint8_t*, size_t, const uint8_t*, size_t)
+
+
+cdef extern from "sorter.hpp" namespace "mapfold":
+    cdef cppclass Sampler:
+        vector[string] keys
+        void start(size_t, uint64_t)
+        uint64_t weight()
+
+    cdef cppclass Sorter:
+        Sampler sampler
+        void configure(size_t, uint32_t, bint)
+        size_t count()
+        size_t add(const uint8_t*, size_t) except +
+        void sort() except + nogil
+        bint drained()
+        uint32_t fill(Buffer&, size_t) except +
+        void clear()
+
+
+cdef extern from "grouper.hpp" namespace "mapfold":
+    cdef cppclass Grouper:
+        Record first
+        uint32_t partition
+        const uint8_t* payload
+        size_t payload_size
+        void configure(size_t, uint32_t)
+        size_t count()
+        size_t add(const uint8_t*, size_t) except +
+        void sort() except + nogil
+        bint next_group()
+        bint has_one_value()
+        bint next_value()
+        void rewind_group()
+        void clear()
+
+
+cdef extern from "merger.hpp" namespace "mapfold":
+    cdef cppclass Merger:
+        void resize(size_t) except +
+        void supply(size_t, const uint8_t*, size_t)
+        void build() except +
+        bint ended()
+        size_t run()
+        const Record& head()
+        void copy_head(Buffer&) except +
+        bint pop() except +
+        void replay() except +
+
+
+cdef extern from "objects.hpp" namespace "mapfold":
+    void import_datetime() except +
+
+
+cdef extern from "keys.hpp":
+    PyObject* other_key_rules "mapfold::keys::other_rules"
+    bint append_key "mapfold::keys::append"(Buffer&, object, bint, int) except +
+    object decode_key "mapfold::keys::decode"(const uint8_t*&) except +
+
+
+cdef extern from "values.hpp":
+    PyObject* pickle_dumps "mapfold::values::pickle_dumps"
+    PyObject* pickle_loads "mapfold::values::pickle_loads"
+    void append_value "mapfold::values::append"(Buffer&, object) except +
+    object decode_value "mapfold::values::decode"(const uint8_t*&) except +
+
+
+cdef extern from "lines.hpp":
+    PyObject* field_rules "mapfold::lines::field_rules"
+    object split_text "mapfold::lines::split"(object) except +
+    void append_line "mapfold::lines::append_line"(Buffer&, object) except +

@@ -1,0 +1,160 @@
+// Python keys as bytes that compare as the keys do: equal keys give equal bytes, whatever their type.
+//
+// No encoding is a prefix of another, so keys can be concatenated, and inverting the bytes reverses the order.
+// The common types are encoded here. key_rules.py holds the rest and the table of tags, which this must match.
+#pragma once
+
+#include <cmath>
+
+#include "objects.hpp"
+
+namespace mapfold {
+namespace keys {
+
+enum Tag : uint8_t {
+    kEnd = 0x00,
+    kNone = 0x02,
+    kPositive = 0x1b,  // Plus the bytes in the whole part, 0 to 8.
+    kMirror = 0x35,    // A negative number's tag is this minus the tag of its magnitude.
+    kText = 0x30,
+    kBytes = 0x31,
+    kDate = 0x40,
+    kNaiveDatetime = 0x41,
+    kTuple = 0x60,
+};
+
+constexpr int kMaxDepth = 100;
+
+inline PyObject* other_rules = nullptr;  // key_rules.encode_other
+
+// Ends with 0, so the bytes 0 and 1 are written as 1 1 and 1 2.
+MAPFOLD_INLINE void append_string(Buffer& out, Tag tag, Span string) {
+    uint8_t* to = out.room(string.size + 2);
+    *to++ = tag;
+    if (MAPFOLD_RARELY(copy_finding_low_bytes<2>(to, string))) {
+        to = out.room(2 * string.size + 2) + 1;
+        for (size_t at = 0; at < string.size; ++at) {
+            const uint8_t byte = string.data[at];
+            if (byte < 2) *to++ = 1;
+            *to++ = byte < 2 ? byte + 1 : byte;
+        }
+    } else {
+        to += string.size;
+    }
+    *to++ = kEnd;
+    out.end_at(to);
+}
+
+// The whole part, then 0, or else the fraction as a double with bit 62 set and a 0 to say that it is exact.
+MAPFOLD_INLINE void append_number(Buffer& out, bool negative, uint64_t whole, double fraction) {
+    const int size = whole ? 8 - __builtin_clzll(whole) / 8 : 0;
+    const uint64_t flip = negative ? ~uint64_t(0) : 0;
+    uint8_t* to = out.room(20);
+    *to++ = uint8_t(negative ? kMirror - (kPositive + size) : kPositive + size);
+    if (size) store(to, __builtin_bswap64(whole << (64 - 8 * size)) ^ flip);
+    to += size;
+    if (fraction != 0) {
+        store(to, __builtin_bswap64(load<uint64_t>(reinterpret_cast<uint8_t*>(&fraction)) | uint64_t(1) << 62) ^ flip);
+        to += 8;
+    }
+    *to++ = uint8_t(flip);
+    out.end_at(to);
+}
+
+inline bool append_uncommon(Buffer& out, PyObject* key, bool grouping, int depth);
+
+// Returns whether `decode` gives back this very key, with its type. A `grouping` key must be hashable.
+MAPFOLD_INLINE bool append(Buffer& out, PyObject* key, bool grouping, int depth = 0) {
+    if (PyUnicode_CheckExact(key) && PyUnicode_IS_COMPACT_ASCII(key)) {
+        append_string(out, kText, ascii_span(key));
+        return true;
+    }
+    return append_uncommon(out, key, grouping, depth);
+}
+
+inline bool append_uncommon(Buffer& out, PyObject* key, bool grouping, int depth) {
+    if (PyLong_CheckExact(key) || PyBool_Check(key)) {
+        int overflow;
+        const long long number = PyLong_AsLongLongAndOverflow(key, &overflow);
+        if (!overflow) {
+            append_number(out, number < 0, number < 0 ? 0 - uint64_t(number) : uint64_t(number), 0);
+            return !PyBool_Check(key);
+        }
+    } else if (PyTuple_CheckExact(key) && depth < kMaxDepth) {
+        bool exact = true;
+        out.push(kTuple);
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(key); ++i) {
+            exact &= append(out, PyTuple_GET_ITEM(key, i), grouping, depth + 1);
+        }
+        out.push(kEnd);
+        return exact;
+    } else if (PyUnicode_CheckExact(key)) {
+        append_string(out, kText, bytes_span(Owned(utf8_of(key)).get()));
+        return true;
+    } else if (PyFloat_CheckExact(key)) {
+        const double number = PyFloat_AS_DOUBLE(key), size = std::fabs(number);
+        if (size < 0x1p64) {
+            append_number(out, number < 0, uint64_t(size), size - std::floor(size));
+            return false;
+        }
+    } else if (key == Py_None) {
+        out.push(kNone);
+        return true;
+    } else if (PyBytes_CheckExact(key)) {
+        append_string(out, kBytes, bytes_span(key));
+        return true;
+    } else if (PyDate_CheckExact(key)) {
+        out.push(kDate);
+        append_calendar_fields(out, key, false);
+        return false;
+    } else if (is_plain_datetime(key)) {
+        out.push(kNaiveDatetime);
+        append_calendar_fields(out, key, true);
+        out.append("\0\0", 2);  // Nanoseconds, which NumPy and pandas have.
+        return false;
+    }
+    const Owned encoded(PyObject_CallFunction(other_rules, "OOi", key, grouping ? Py_True : Py_False, depth));
+    const Span span = bytes_span(encoded.get());
+    out.append(span.data, span.size);
+    return false;
+}
+
+inline PyObject* decode_string(const uint8_t*& from, Tag tag) {
+    const uint8_t* start = from;
+    uint8_t all_bits = 0;
+    bool escaped = false;
+    for (; *from; ++from) {
+        all_bits |= *from;
+        escaped |= *from == 1;
+    }
+    const size_t size = size_t(from++ - start);
+    if (!escaped && tag == kText && all_bits < 0x80) return text_from_ascii(start, size);
+    Buffer plain;
+    for (size_t at = 0; at < size; ++at) plain.push(start[at] == 1 ? start[++at] - 1 : start[at]);
+    return tag == kText ? text_from_utf8(plain.data, plain.size) : bytes_from(plain.data, plain.size);
+}
+
+// Only for keys that `append` called exact. Returns a new reference.
+inline PyObject* decode(const uint8_t*& from) {
+    const uint8_t tag = *from++;
+    if (tag == kText || tag == kBytes) return decode_string(from, Tag(tag));
+    if (tag == kNone) Py_RETURN_NONE;
+    if (tag == kTuple) {
+        const Owned items(PyList_New(0));
+        while (*from != kEnd) {
+            if (PyList_Append(items.get(), Owned(decode(from)).get())) throw PythonError();
+        }
+        ++from;
+        return checked(PyList_AsTuple(items.get()));
+    }
+    const bool negative = tag < kPositive;
+    uint64_t whole = 0;
+    for (int left = (negative ? kMirror - tag : tag) - kPositive; left > 0; --left, ++from) {
+        whole = whole << 8 | uint8_t(negative ? ~*from : *from);
+    }
+    ++from;
+    return checked(PyLong_FromLongLong(static_cast<long long>(negative ? 0 - whole : whole)));
+}
+
+}  // namespace keys
+}  // namespace mapfold

@@ -1,0 +1,247 @@
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, Protocol, Self, final, type_check_only
+
+from typing_extensions import disjoint_base
+
+def encode_key(key: Any, grouping: bool = False, depth: int = 0) -> bytes:
+    """Bytes that compare as the key does. A `grouping` key may not be or hold a list."""
+
+def encode_values(values: Iterable[Any]) -> bytes: ...
+def decode_values(frame: bytes, /) -> list[Any]: ...
+def split_lines(text: str, /) -> list[str]:
+    """The same as `text.split("\\n")`."""
+
+def first_key(frame: bytes, /) -> bytes: ...
+def find_key(frame: bytes, key: bytes) -> int:
+    """The offset of the first record in a sorted frame whose key is at least `key`."""
+
+def sample_user_code(samples: int, microseconds_apart: int) -> int:
+    """Look repeatedly, without the interpreter lock, and count how often user code was running."""
+
+def kill_group_when_closed(descriptor: int, /) -> None:
+    """Wait, without the interpreter lock, for a pipe to close. Then kill this process group."""
+
+@disjoint_base
+class Codec:
+    """Turns keys or values into bytes and back."""
+
+@final
+class PythonKeys(Codec): ...
+
+@final
+class PythonValues(Codec): ...
+
+@final
+class RawBytes(Codec):
+    """Passes `bytes` through, so keys order as unsigned bytes."""
+
+@disjoint_base
+class Encoder:
+    """Turns a record into a partition, sort bytes and a payload."""
+
+    @property
+    def partitions(self) -> int: ...
+
+@final
+class PairEncoder(Encoder):
+    """For `(key, value)` records. Within a key they order by `tag`, then by `value_order`."""
+
+    def __init__(
+        self,
+        keys: Codec,
+        values: Codec,
+        partitions: int,
+        *,
+        partitioner: Callable[[Any, int], int] | None = None,
+        value_order: Callable[[Any], Any] | Literal[True] | None = None,
+        tag: int | None = None,
+    ) -> None: ...
+
+@final
+class OrderEncoder(Encoder):
+    """For whole records, ordered by `key`, in one partition."""
+
+    def __init__(self, key: Callable[[Any], Any] | None, reverse: bool) -> None: ...
+
+@disjoint_base
+class Stream:
+    def abandon_record(self) -> None:
+        """Drop whatever the current source record has yet to yield."""
+
+    def next_or(self, default: Any, /) -> Any: ...
+
+@disjoint_base
+class Source(Stream):
+    """The start of a stream. It knows the record in hand, so that a failure can name it."""
+
+    on_record: Callable[[], None] | None
+    """Called with each new record current, after all output of the one before has reached the sink."""
+
+    @property
+    def count(self) -> int: ...
+    @property
+    def current(self) -> Any: ...
+    @property
+    def holds_record(self) -> bool:
+        """False before the first record, after the last, and when fetching one has failed."""
+
+@final
+class BatchSource(Source):
+    def __init__(self, batches: Iterable[list[Any]]) -> None: ...
+    @property
+    def taken(self) -> int:
+        """Records taken from the latest batch."""
+
+@final
+class ResultSource(Source):
+    """What one call of a user's function yields."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None: ...
+
+@disjoint_base
+class Step(Stream):
+    def __init__(self, upstream: Stream, function: Callable[[Any], Any]) -> None: ...
+
+@final
+class Map(Step): ...
+
+@final
+class Filter(Step): ...
+
+@disjoint_base
+class FlatMap(Step):
+    def __init__(self, upstream: Stream, function: Callable[[Any], Any], none_is_empty: bool = False) -> None: ...
+
+@final
+class Feed:
+    """A stream as an iterator for user code. It remembers a failure, since that code may swallow it."""
+
+    def __init__(self, upstream: Stream) -> None: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
+    @property
+    def failure(self) -> BaseException | None: ...
+
+@disjoint_base
+class Sink:
+    """On its own, only counts."""
+
+    @property
+    def count(self) -> int: ...
+    @property
+    def size(self) -> int:
+        """Bytes passed on."""
+
+    @property
+    def flushing(self) -> bool:
+        """Stays true after a failure that came from passing a batch on, rather than from one record."""
+
+    def add(self, record: Any, /) -> None: ...
+    def drain(self, stream: Stream, limit: int = ...) -> None: ...
+    def hold_up_to(self, size: int, /) -> None:
+        """Let this many bytes gather between calls of `settle`."""
+
+    def settle(self) -> None:
+        """Make the records so far final."""
+
+    def retract(self) -> bool:
+        """Take back the records since `settle`, unless there were too many to hold."""
+
+    def close(self) -> None: ...
+
+@disjoint_base
+class ByteSink(Sink):
+    """Joins `bytes` records."""
+
+    def __init__(self, write: Callable[[bytes], object], batch_size: int) -> None: ...
+
+@final
+class LineSink(ByteSink):
+    """Writes each record as a line of text."""
+
+@final
+class ValueSink(ByteSink):
+    """Writes frames for `decode_values`."""
+
+@final
+class Merge:
+    """Merges sorted runs of non-empty frames. Equal keys come in the order of the runs."""
+
+    def __init__(self, runs: Iterable[Iterable[bytes]]) -> None: ...
+    def next_frame(self, frame_size: int, /) -> bytes:
+        """Empty at the end."""
+
+@final
+class OrderedSource(Source):
+    """The records that an OrderEncoder wrote."""
+
+    def __init__(self, merge: Merge) -> None: ...
+
+@disjoint_base
+class GroupSource(Source):
+    @property
+    def failure(self) -> BaseException | None:
+        """A failed read. It passes through the reducer, which may swallow it."""
+
+@final
+class MergedGroups(GroupSource):
+    """The keys that a PairEncoder wrote. When `tagged`, each value is a `(tag, value)` pair."""
+
+    def __init__(self, merge: Merge, keys: Codec, values: Codec, *, tagged: bool = False) -> None: ...
+    @property
+    def value_count(self) -> int: ...
+    @property
+    def hottest(self) -> list[tuple[int, Any]]:
+        """The sizes and keys of the largest groups so far."""
+
+@final
+class Reduce(FlatMap):
+    def __init__(
+        self, groups: GroupSource, function: Callable[[Any, Iterator[Any]], Any], none_is_empty: bool = False
+    ) -> None: ...
+
+@type_check_only
+class RunWriter(Protocol):
+    def write(self, partition: int, frame: bytes, /) -> None: ...
+    def end_run(self) -> None: ...
+
+@disjoint_base
+class Collector(Sink):
+    @property
+    def spills(self) -> int: ...
+    @property
+    def spilled_records(self) -> int: ...
+
+@final
+class SortingCollector(Collector):
+    def __init__(self, encoder: Encoder, writer: RunWriter, budget: int, frame_size: int) -> None: ...
+    def start_sampling(self, at_least: int, seed: int) -> None: ...
+    def sample(self) -> tuple[list[bytes], int]:
+        """The sampled keys, and how many records each stands for."""
+
+@final
+class CombiningCollector(Collector):
+    """Runs a combiner over each key as it spills.
+
+    `audit` is shown the first few groups beforehand. With `downstream`, the combiner's pairs go there
+    instead of to the writer.
+    """
+
+    def __init__(
+        self,
+        encoder: PairEncoder,
+        writer: RunWriter,
+        budget: int,
+        frame_size: int,
+        combiner: Callable[[Any, Iterator[Any]], Any],
+        *,
+        skip_single_values: bool,
+        audit: Callable[[Any, Iterator[Any]], None] | None = None,
+        downstream: Sink | None = None,
+    ) -> None: ...
+    @property
+    def combining(self) -> tuple[Any] | None:
+        """The key in hand while the combiner runs."""
+
+    @property
+    def combined_records(self) -> int: ...

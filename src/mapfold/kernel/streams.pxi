@@ -1,0 +1,188 @@
+# A task's records are pulled, one at a time, from a source through the user's functions.
+# Nothing is buffered on the way, so each record reaches the sink before any generator resumes.
+
+cdef extern from "Python.h":
+    ctypedef enum PySendResult:
+        PYGEN_RETURN
+        PYGEN_ERROR
+        PYGEN_NEXT
+    PySendResult PyIter_Send(object, object, PyObject**) except PYGEN_ERROR
+    bint PyGen_CheckExact(object)
+
+
+cdef inline object iterate_result(result, function, bint none_is_empty):
+    """The iterator over what a function that should yield has returned."""
+    if PyGen_CheckExact(result):
+        return result
+    if type(result) is not list:
+        if result is None and none_is_empty:
+            return iter(())
+        misuse.check_returned_records(result, function)
+    return iter(result)
+
+
+cdef inline object next_result(iterator, function):
+    cdef PyObject* sent
+    mark_user_code(True)
+    cdef PySendResult outcome = PyIter_Send(iterator, None, &sent)
+    mark_user_code(False)
+    item = <object>sent
+    Py_DECREF(item)
+    if outcome == PYGEN_NEXT:
+        return item
+    if item is not None:
+        raise misuse.generator_returned(item, function)
+    return END
+
+
+cdef class Stream:
+    cdef object pull(self):
+        raise NotImplementedError
+
+    def abandon_record(self):
+        pass
+
+    def next_or(self, default):
+        record = self.pull()
+        return default if record is END else record
+
+
+cdef class Source(Stream):
+    cdef readonly uint64_t count
+    cdef readonly object current
+    cdef readonly bint holds_record
+    cdef public object on_record
+
+    cdef object fetch(self):
+        raise NotImplementedError
+
+    cdef object pull(self):
+        self.holds_record = False
+        record = self.fetch()
+        if record is END:
+            return END
+        self.count += 1
+        self.current = record
+        self.holds_record = True
+        if self.on_record is not None:
+            self.on_record()
+        return record
+
+
+@cython.final
+cdef class BatchSource(Source):
+    cdef object batches
+    cdef list batch
+    cdef readonly Py_ssize_t taken
+
+    def __init__(self, batches):
+        self.batches = iter(batches)
+        self.batch = []
+
+    cdef object fetch(self):
+        while self.taken >= len(self.batch):
+            PyErr_CheckSignals()
+            batch = next(self.batches, None)
+            if batch is None:
+                return END
+            self.batch = batch
+            self.taken = 0
+        self.taken += 1
+        return self.batch[self.taken - 1]
+
+
+@cython.final
+cdef class ResultSource(Source):
+    cdef object function, arguments, results
+
+    def __init__(self, function, *arguments):
+        self.function = function
+        self.arguments = arguments
+
+    cdef object fetch(self):
+        if self.results is None:
+            mark_user_code(True)
+            self.results = iterate_result(self.function(*self.arguments), self.function, False)
+        return next_result(self.results, self.function)
+
+
+cdef class Step(Stream):
+    cdef Stream upstream
+    cdef object function
+
+    def __init__(self, Stream upstream not None, function):
+        self.upstream = upstream
+        self.function = function
+
+    def abandon_record(self):
+        self.upstream.abandon_record()
+
+
+@cython.final
+cdef class Map(Step):
+    cdef object pull(self):
+        record = self.upstream.pull()
+        return END if record is END else call_user(self.function, record)
+
+
+@cython.final
+cdef class Filter(Step):
+    cdef object pull(self):
+        while True:
+            record = self.upstream.pull()
+            if record is END or call_user(self.function, record):
+                return record
+
+
+cdef class FlatMap(Step):
+    cdef object results
+    cdef bint none_is_empty
+
+    def __init__(self, Stream upstream not None, function, bint none_is_empty=False):
+        Step.__init__(self, upstream, function)
+        self.none_is_empty = none_is_empty
+
+    cdef object call(self, record):
+        return call_user(self.function, record)
+
+    cdef object pull(self):
+        while True:
+            if self.results is not None:
+                record = next_result(self.results, self.function)
+                if record is not END:
+                    return record
+                self.results = None
+            record = self.upstream.pull()
+            if record is END:
+                return END
+            self.results = iterate_result(self.call(record), self.function, self.none_is_empty)
+
+    def abandon_record(self):
+        self.results = None
+        self.upstream.abandon_record()
+
+
+@cython.final
+cdef class Feed:
+    cdef Stream upstream
+    cdef readonly object failure
+
+    def __init__(self, Stream upstream not None):
+        self.upstream = upstream
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.failure is None:
+            mark_user_code(False)
+            try:
+                record = self.upstream.pull()
+            except BaseException as error:
+                self.failure = error
+        if self.failure is not None:
+            raise misuse.UpstreamFailed from self.failure
+        mark_user_code(True)
+        if record is END:
+            raise StopIteration
+        return record

@@ -1,0 +1,1 @@
+"""A job's history as a page or as JSON."""

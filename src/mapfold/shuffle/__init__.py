@@ -1,0 +1,1 @@
+"""Blocks of sorted records: how they are stored, checked, cut into ranges and merged."""

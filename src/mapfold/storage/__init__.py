@@ -1,0 +1,1 @@
+"""Files: finding and reading inputs, scratch space, and committing outputs."""

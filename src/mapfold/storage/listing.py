@@ -1,0 +1,89 @@
+"""Turns the paths that a user gave into a fixed list of files. This happens once, in the driver."""
+
+from __future__ import annotations
+
+import glob
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from mapfold.errors import InputError
+
+STANDARD_INPUT = "-"
+
+
+class InputFile(NamedTuple):
+    name: str  # As the user would write it.
+    path: str
+    size: int  # Bytes appended after the listing are not read, so every attempt sees the same records.
+    modified: int
+    spooled: bool = False  # A copy of a stream, which only the driver's machine has.
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "_"))
+
+
+def list_files(paths: Iterable[str], spool: Callable[[str], InputFile]) -> list[InputFile]:
+    """Files in the order named, and by name within a folder or glob. Streams go through `spool`."""
+    files: list[InputFile] = []
+    for path in paths:
+        try:
+            files += _expand(path, spool)
+        except OSError as error:
+            raise InputError(f"cannot read the input {error.filename or path}: {error.strerror}") from None
+    return files
+
+
+def describe_file(name: str, status: os.stat_result) -> InputFile:
+    return InputFile(name, os.path.realpath(name), status.st_size, status.st_mtime_ns)
+
+
+def _expand(path: str, spool: Callable[[str], InputFile]) -> Iterable[InputFile]:
+    if path == STANDARD_INPUT:
+        return [spool(path)]
+    path = os.path.expanduser(path)
+    if os.path.lexists(path):
+        return [spool(path)] if _is_stream(path) else _walk(path, frozenset())
+    if not glob.has_magic(path):
+        raise InputError(f"the input {path} does not exist; check the path, which is taken from {os.getcwd()}")
+    matches = visible_matches(path, glob.glob(path, recursive=True))
+    if not matches:
+        raise InputError(f"no file matches {path}; check the pattern, which skips names that start with . or _")
+    # `**` matches both a folder and the files inside it.
+    return {file.name: file for match in matches for file in _walk(match, frozenset())}.values()
+
+
+def visible_matches(pattern: str, matches: Iterable[str]) -> list[str]:
+    """A hidden name matches only a part of the pattern that itself starts with a dot or an underscore."""
+    from fnmatch import fnmatchcase
+
+    asked = [part for part in pattern.split("/") if is_hidden(part)]
+    return sorted(
+        match
+        for match in matches
+        if all(any(fnmatchcase(name, part) for part in asked) for name in match.split("/") if is_hidden(name))
+    )
+
+
+def _is_stream(path: str) -> bool:
+    """Pipes, devices and the files of /proc, none of which tell their size."""
+    status = os.stat(path)
+    if stat.S_ISREG(status.st_mode) and not status.st_size:
+        with open(path, "rb") as file:
+            return bool(file.read(1))
+    return not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode)
+
+
+def _walk(path: str, ancestors: frozenset[tuple[int, int]]) -> Iterator[InputFile]:
+    status = os.stat(path)
+    identity = (status.st_dev, status.st_ino)
+    if stat.S_ISREG(status.st_mode):
+        yield describe_file(path, status)
+    elif not stat.S_ISDIR(status.st_mode):
+        raise InputError(f"{path} is a pipe, socket or device; name it on its own to read it, or move it away")
+    elif identity not in ancestors:  # A link back to a parent adds nothing new.
+        for name in sorted(os.listdir(path)):
+            if not is_hidden(name):
+                yield from _walk(os.path.join(path, name), ancestors | {identity})

@@ -1,0 +1,173 @@
+"""Commits an output folder on a file system that can rename.
+
+The work happens in a hidden folder beside the output, so that it is on the same file system:
+
+    .NAME.mapfold/attempts/   a file for each attempt
+    .NAME.mapfold/new/        the winners, under their final names, until they replace the output
+    .NAME.mapfold/old/        the former output, only between two renames
+
+A lock on that folder keeps a second job off the same output.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mapfold.errors import OutputError
+from mapfold.sizes import MB
+from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_replaceable, overlaps
+from mapfold.storage.scratch import LockedFolder, writing
+
+
+class LocalOutput(Output):
+    def __init__(self, name: str, overwrite: bool) -> None:
+        self.name = name
+        self._target = Path(name).expanduser().resolve()
+        self._overwrite = overwrite
+        self._work = _work_folder(self._target)
+        self._lock: LockedFolder | None = None
+        self._created_parents: list[Path] = []
+        self._syncs: dict[str, _Sync] = {}
+        self.location = str(self._target)
+        self.staging = str(self._work / "attempts")
+
+    def check_apart_from(self, inputs: Iterable[str]) -> None:
+        inside = os.path.join(self.location, "")
+        for path in inputs:
+            if os.path.join(path, "").startswith(inside) or inside.startswith(os.path.join(path, "")):
+                raise overlaps(self.name, path)
+
+    def open(self, keep_staged: bool) -> None:
+        with writing(self.name):
+            self._created_parents = [parent for parent in self._target.parents if not parent.exists()]
+            self._target.parent.mkdir(parents=True, exist_ok=True)
+            self._work.mkdir(mode=0o700, exist_ok=True)
+            self._lock = LockedFolder.claim(self._work)
+            if self._lock is None:
+                raise OutputError(f"another job is writing {self.name}; wait for it, or choose another path")
+            _restore_old(self._target)
+            self._check_target()
+            for leftover in self._work.iterdir():
+                if not (keep_staged and str(leftover) == self.staging):
+                    shutil.rmtree(leftover)
+            os.makedirs(self.staging, exist_ok=True)
+
+    def expect(self, part: Part) -> None:
+        if part.size > MB:
+            self._syncs[part.staged_at] = _Sync(part.staged_at)
+
+    def commit(self, parts: Sequence[Part], extras: Mapping[str, bytes]) -> None:
+        new = self._work / "new"
+        with writing(self.name):
+            new.mkdir()
+            for part in parts:
+                if part.staged_at in self._syncs:
+                    self._syncs.pop(part.staged_at).wait()
+                else:
+                    _sync(part.staged_at)
+                if os.path.getsize(part.staged_at) != part.size:
+                    raise OutputError(f"{part.staged_at} changed before it was committed; run the job again")
+                os.rename(part.staged_at, new / part.name)
+            for name, content in {**extras, SUCCESS: b""}.items():
+                (new / name).write_bytes(content)
+                _sync(new / name)
+            _sync(new)
+            if self._check_target():
+                self._replace_with(new)
+            else:
+                os.rename(new, self._target)
+            _sync(self._target.parent)
+
+    def close(self, keep_staged: bool) -> None:
+        for sync in self._syncs.values():
+            sync.join()
+        if self._lock is not None:
+            if keep_staged:
+                self._lock.unlock()
+            else:
+                _clear(self._lock, self._target)
+        for parent in self._created_parents:
+            with suppress(OSError):
+                parent.rmdir()  # Succeeds only if nothing was committed inside.
+
+    def _check_target(self) -> bool:
+        """Whether there is an output to replace."""
+        if not self._target.exists():
+            return False
+        if not self._overwrite:
+            raise already_exists(self.name)
+        if not self._target.is_dir() or self._target.is_mount():
+            raise OutputError(f"{self.name} is a file or a mount point, which cannot be replaced; choose another path")
+        check_replaceable(self.name, [entry.name + "/" * entry.is_dir() for entry in self._target.iterdir()])
+        return True
+
+    def _replace_with(self, new: Path) -> None:
+        from mapfold.storage import exchange
+
+        shutil.copymode(self._target, new)  # A folder that its owner made private stays private.
+        if not exchange.exchange(new, self._target):
+            os.rename(self._target, self._work / "old")
+            os.rename(new, self._target)
+
+
+def clear_abandoned_work(location: str) -> None:
+    """Remove what was staged for an output, unless a job is writing it now."""
+    target = Path(location)
+    if lock := LockedFolder.claim(_work_folder(target)):
+        _clear(lock, target)
+
+
+def _work_folder(target: Path) -> Path:
+    return target.parent / f".{target.name}.mapfold"
+
+
+def _restore_old(target: Path) -> None:
+    old = _work_folder(target) / "old"
+    if old.exists() and not target.exists():
+        os.rename(old, target)
+
+
+def _clear(lock: LockedFolder, target: Path) -> None:
+    try:
+        _restore_old(target)
+    except OSError:
+        lock.unlock()  # The folder holds the only copy of the old output. The next run puts it back.
+        return
+    with suppress(OSError):
+        # Half of a removed "old" must never be taken for a whole one.
+        os.rename(lock.path / "old", lock.path / "replaced")
+    lock.remove()
+
+
+def _sync(path: Path | str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class _Sync(threading.Thread):
+    """Puts a part on disk while other tasks still compute."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+        self._error: OSError | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            _sync(self._path)
+        except OSError as error:
+            self._error = error
+
+    def wait(self) -> None:
+        self.join()
+        if self._error:
+            raise self._error

@@ -1,0 +1,80 @@
+"""Opens a listed file, as it was when it was listed."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, cast
+
+from mapfold.errors import InputError
+from mapfold.storage.compression import codec_for, decompressing
+from mapfold.storage.listing import InputFile
+
+
+@contextmanager
+def open_input(file: InputFile, on_read: Callable[[int], None]) -> Iterator[BinaryIO]:
+    """The file's contents, decompressed if its name says so. `on_read` hears of each read from storage."""
+    with _open_stored(file) as stored:
+        stream = cast(BinaryIO, _Listed(stored, file, on_read))
+        codec = codec_for(file.name)
+        if codec is None:
+            yield stream
+        else:
+            with decompressing(stream, codec, file.name) as decompressed:
+                yield decompressed
+
+
+def _open_stored(file: InputFile) -> io.RawIOBase:
+    try:
+        stored = io.FileIO(file.path)
+    except OSError as error:
+        raise InputError(f"cannot read the input {file.name}: {error.strerror}") from None
+    status = os.fstat(stored.fileno())
+    if status.st_size <= file.size and (status.st_size, status.st_mtime_ns) != (file.size, file.modified):
+        stored.close()
+        raise _changed(file)
+    return stored
+
+
+def _changed(file: InputFile) -> InputError:
+    return InputError(f"the input {file.name} changed while the job ran; run the job again once it is complete")
+
+
+class _Listed(io.RawIOBase):
+    """Ends at the listed size, and never gives a short read before that."""
+
+    def __init__(self, stored: io.RawIOBase, file: InputFile, on_read: Callable[[int], None]) -> None:
+        self._stored = stored
+        self._file = file
+        self._on_read = on_read
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = self._stored.seek(offset + (0, self._position, self._file.size)[whence])
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = max(0, self._file.size - self._position)
+        wanted = left if size is None or size < 0 else min(size, left)
+        data = b""
+        while len(data) < wanted:
+            more = self._stored.read(wanted - len(data))
+            if not more:
+                raise _changed(self._file)
+            data += more
+        self._position += wanted
+        self._on_read(wanted)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,52 @@
+"""Values that travel once to each worker, instead of with every task."""
+
+from __future__ import annotations
+
+import pickle
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from mapfold.errors import UsageError
+from mapfold.kernel.pickling import dumps, naming_classes
+from mapfold.task import context as running
+
+T = TypeVar("T")
+
+
+class Broadcast(Generic[T]):
+    def __init__(self, identity: str, pickled: bytes | None, classes: list[type]) -> None:
+        self.identity = identity
+        self.pickled = pickled  # None in a worker's copy.
+        self.classes = classes
+
+    @property
+    def value(self) -> T:
+        """Shared by all the tasks of a worker, so treat it as read-only."""
+        try:
+            return self._value
+        except AttributeError:
+            self._value: T = self._load()
+            return self._value
+
+    def _load(self) -> T:
+        value: T
+        if self.pickled is not None:
+            value = pickle.loads(self.pickled)
+            return value
+        resources = running.context().resources
+        if self.identity not in resources.loaded:
+            if self.identity not in resources.broadcasts:
+                raise UsageError("this broadcast value belongs to another job")
+            with Path(resources.broadcasts[self.identity]).open("rb") as file:
+                resources.loaded[self.identity] = pickle.load(file)
+        value = resources.loaded[self.identity]
+        return value
+
+
+def broadcast(value: T) -> Broadcast[T]:
+    """Capture a large read-only value now. Functions that refer to the result read it as `.value`."""
+    from hashlib import blake2b
+
+    with naming_classes() as classes:
+        pickled = dumps(value)
+    return Broadcast(blake2b(pickled, digest_size=16).hexdigest(), pickled, classes)

@@ -1,0 +1,70 @@
+"""What user code can learn about the job and the task that it runs in."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
+from pathlib import Path
+from types import FunctionType, MappingProxyType
+from typing import Any, Literal, TypeVar
+
+import cloudpickle
+
+from mapfold.errors import UsageError
+
+T = TypeVar("T")
+
+
+class Resources:
+    """A job's side files and broadcast values, as one worker has them. What is loaded lasts for the job."""
+
+    def __init__(self, files: Mapping[str, str], broadcasts: Mapping[str, str]) -> None:
+        self.files = {name: Path(path) for name, path in files.items()}
+        self.broadcasts = broadcasts  # From each value's identity to a file that holds its pickle.
+        self.loaded: dict[Hashable, Any] = {}
+
+
+class Context:
+    """Outside a task only `config`, `files` and `load` have meaning, and the other attributes are None."""
+
+    phase: Literal["map", "reduce"] | None = None
+    stage: int | None = None
+    task: int | None = None
+    attempt: str | None = None
+    seed: int | None = None
+    input_path: str | None = None
+
+    def __init__(self, config: Mapping[str, str], resources: Resources) -> None:
+        self.config: Mapping[str, str] = MappingProxyType(dict(config))
+        self.files: Mapping[str, Path] = MappingProxyType(resources.files)
+        self.resources = resources
+        self.counts: dict[str, int] = {}
+        self.thread = threading.get_ident()
+
+    def load(self, name: str, parse: Callable[[Path], T]) -> T:
+        """`parse(path)` of a side file, called once for each worker. Treat the result as read-only."""
+        if name not in self.files:
+            raise UsageError(f"there is no side file called {name!r}; add it with --file or Engine(files=[...])")
+        key = (name, _identity(parse))
+        if key not in self.resources.loaded:
+            self.resources.loaded[key] = parse(self.files[name])
+        loaded: T = self.resources.loaded[key]
+        return loaded
+
+
+def _identity(function: Callable[..., Any]) -> Hashable:
+    """Each task has its own copy of a function, so the object itself cannot serve."""
+    if isinstance(function, FunctionType) and not (function.__closure__ or function.__defaults__):
+        return function.__code__
+    return bytes(cloudpickle.dumps(function))
+
+
+# A process runs one task at a time. A plain global, so that threads started by user code see it too.
+task: Context | None = None
+driver: ContextVar[Context | None] = ContextVar("driver", default=None)
+
+
+def context() -> Context:
+    """The running task's context, or else the current engine's."""
+    return task or driver.get() or Context({}, Resources({}, {}))

@@ -1,0 +1,63 @@
+"""The user's counters, and the names of the built-in ones."""
+
+from __future__ import annotations
+
+import operator
+
+from mapfold.errors import UsageError
+from mapfold.task import context as running
+
+BUILT_IN = {
+    "map.tasks": "Tasks that read input",
+    "map.records_in": "Records read",
+    "map.bytes_in": "Bytes of input, as stored",
+    "map.records_out": "Records that map tasks gave",
+    "map.bytes_out": "Their size once encoded",
+    "combine.records_in": "Pairs given to combining",
+    "combine.records_out": "Pairs left after it",
+    "shuffle.spills": "Sorted runs written",
+    "shuffle.records": "Records in them",
+    "shuffle.bytes": "Their size",
+    "shuffle.bytes_stored": "Their size on disk, after compression",
+    "merge.extra_merges": "Merges to disk, when there were too many runs for one",
+    "merge.extra_bytes": "Bytes that those wrote",
+    "reduce.tasks": "Tasks that read a shuffle",
+    "reduce.groups": "Keys given to reducers",
+    "reduce.records_in": "Values, or sorted records, read",
+    "reduce.bytes_in": "Bytes of shuffle frames read",
+    "reduce.records_out": "Records that reduce tasks gave",
+    "reduce.bytes_out": "Their size once encoded",
+    "output.records": "Records in the result",
+    "output.bytes": "Bytes in its parts",
+    "skipped.records": "Bad records skipped",
+    "skipped.files": "Damaged files skipped",
+    "tasks.retried": "Attempts that failed or were lost, and ran again",
+    "tasks.backups": "Backup attempts started for stragglers",
+    "tasks.resumed": "Tasks taken over from an earlier run",
+}
+
+
+class Counter:
+    """A named total. Each task adds to it once, however often the task runs."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or name in BUILT_IN:
+            raise UsageError(f"a counter's name must be text, and not a built-in counter's: {name!r}")
+        self.name = name
+
+    def add(self, amount: int = 1) -> None:
+        """Outside a task this does nothing, so that a mapper can be called in a unit test."""
+        try:
+            amount = operator.index(amount)
+        except TypeError:
+            raise UsageError(f"a counter counts whole numbers, not {amount!r}; use fold(Sum()) for others") from None
+        if task := running.task:
+            counts = task.counts
+            counts[self.name] = counts.get(self.name, 0) + amount
+
+
+def counter(name: str) -> Counter:
+    """The counter of that name. Its total is in the result's `counters`."""
+    return Counter(name)

@@ -1,0 +1,54 @@
+"""Turns an exception in a task into a Failure, which is only text and so can always be sent."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from typing import Literal
+
+from mapfold.errors import InputError, MapfoldError, OutputError
+from mapfold.task.messages import Failure
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_BUNDLED_JOBS = _PACKAGE + "jobs" + os.sep
+_LONGEST_MESSAGE = 2000
+
+
+def failure_from(error: BaseException) -> Failure:
+    # A generator turns a stray StopIteration into this, and only the original knows the line.
+    if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
+        error = error.__cause__
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not is_engine_code(frame.f_code.co_filename)
+    ]
+    message = _message(error)
+    if len(message) > _LONGEST_MESSAGE:
+        message = message[:_LONGEST_MESSAGE] + "..."
+    return Failure(_kind(error), type(error).__name__, message, frames)
+
+
+def is_engine_code(filename: str) -> bool:
+    if filename.startswith(_PACKAGE):
+        return not filename.startswith(_BUNDLED_JOBS)
+    return "mapfold/kernel/" in filename and filename.endswith((".pyx", ".pxi"))
+
+
+def _kind(error: BaseException) -> Literal["user", "record", "input", "output", "memory"]:
+    if isinstance(error, MemoryError):
+        return "memory"
+    if isinstance(error, InputError):
+        return "input"
+    if isinstance(error, OutputError):
+        return "output"
+    return "record" if isinstance(error, MapfoldError) else "user"
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, MapfoldError):
+        return str(error)
+    message = "".join(traceback.format_exception_only(error)).rstrip()
+    if isinstance(error, TypeError) and "mapfold.kernel.native.Value" in message:
+        message += "\nA key's values arrive one by one. Write `values = list(values)` to count or index them."
+    return message

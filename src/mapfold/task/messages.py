@@ -1,0 +1,95 @@
+"""What passes between the driver and a task. All of it is plain data: user code and errors travel as bytes or text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from isal.isal_zlib import crc32
+
+from mapfold.shuffle.ranges import Boundary, Sample
+from mapfold.shuffle.run_file import RunFile
+from mapfold.storage.output import Part
+from mapfold.task.modules import ModuleStamp
+
+
+class JobOptions(NamedTuple):
+    """The same for every task of a job."""
+
+    job: str
+    config: Mapping[str, str]
+    seed: int
+    max_bad_records: int
+    skip_damaged_files: bool
+    profile: bool
+    staging: str | None
+
+
+class TaskSpec(NamedTuple):
+    options: JobOptions
+    stage: int
+    code: bytes  # A shipped Program.
+    split: bytes | None
+    number: int  # Among the stage's tasks and its siblings', in input order. It is also the number of its part.
+    total: int
+    memory: int
+    compress: bool
+    witness: str | None = None  # A file in which to note each record before using it, to explain a crash.
+
+
+class Position(NamedTuple):
+    piece: int  # Within the task's split.
+    offset: int | None  # In the piece's unit. None for the piece as a whole.
+
+
+class Failure(NamedTuple):
+    """An error in a task, or a bad record that it skipped."""
+
+    kind: Literal["user", "record", "input", "output", "memory", "crash"]
+    error_type: str
+    message: str
+    frames: Sequence[tuple[str, int | None, str]] = ()  # The user's: file, line and function.
+    position: Position | None = None
+    record: str | None = None
+    key: str | None = None
+    during: str | None = None  # What was running, if not the record's own functions.
+
+
+class Lost(NamedTuple):
+    """The task could not read these producers' blocks. Negative numbers stand for its own scratch files."""
+
+    producers: tuple[int, ...]
+
+
+class Pulse(NamedTuple):
+    """A running task's state. It changes whenever the task gets anywhere."""
+
+    share: float
+    counters: dict[str, int]
+    bytes_moved: int
+
+
+class TaskResult(NamedTuple):
+    counters: dict[str, int]
+    inputs_digest: int
+    seconds: float
+    user_share: float | None
+    piece_lengths: Sequence[int]
+    skipped: Sequence[Failure]
+    hottest: Sequence[tuple[int, str]]
+    runs: RunFile | None = None
+    sample: Sample | None = None
+    part: Part | None = None
+    modules: Sequence[ModuleStamp] = ()  # The user's own, that the worker had imported.
+
+    @property
+    def digest(self) -> int:
+        return self.runs.digest if self.runs else 0
+
+
+Outcome = TaskResult | Failure | Lost
+
+
+def digest_of_inputs(digests: Iterable[int], boundaries: Sequence[Boundary] | None) -> int:
+    """Two tasks with the same one read the same attempts of the same producers, cut in the same places."""
+    return crc32(repr((list(digests), boundaries)).encode())
