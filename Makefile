@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+KERNEL := $(wildcard $(addprefix src/mapfold/kernel/*.,pyx pxd pxi hpp))
+
+.PHONY: demo test integration lint package benchmark clean
+
+demo: $(VENV)/kernel.stamp
+	$(BIN)/mapfold run examples/wordcount.py LICENSE docs/ -o build/demo --overwrite
+	$(BIN)/mapfold run sort build/demo --field 2 --numeric --reverse --quiet | head
+
+test: $(VENV)/kernel.stamp
+	$(BIN)/pytest -n auto
+
+integration: $(VENV)/kernel.stamp $(VENV)/integration.stamp
+	scripts/loopback $(BIN)/pytest -m integration
+
+lint: $(VENV)/kernel.stamp $(VENV)/integration.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+package: $(VENV)/tools.stamp
+	scripts/check-package $(BIN)/python
+
+benchmark: $(VENV)/kernel.stamp $(VENV)/benchmark.stamp
+	scripts/loopback $(BIN)/python benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist benchmarks/work src/*.egg-info src/mapfold/kernel/*.so
+
+$(VENV)/tools.stamp: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/kernel.stamp
+
+$(VENV)/kernel.stamp: $(KERNEL) setup.py | $(VENV)/tools.stamp
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@
+
+$(VENV)/integration.stamp $(VENV)/benchmark.stamp: $(VENV)/%.stamp: $(VENV)/tools.stamp
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[$*]'
+	touch $@
