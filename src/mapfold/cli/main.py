@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -13,6 +14,8 @@ from mapfold.version import VERSION
 
 COMMANDS = {
     "run": "run a job over some input",
+    "trace": "print a small input's records after each phase",
+    "check": "test whether the answer depends on the combiner or the splits",
 }
 FAILED, BAD_USAGE = 1, 2
 
@@ -37,6 +40,8 @@ def main(arguments: list[str] | None = None) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP, and must go on doing so.
             signal.signal(number, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names and records may hold what it cannot encode.
     try:
         status: int = import_module(f"mapfold.cli.{command}").main(arguments[1:])
         sys.stdout.flush()
