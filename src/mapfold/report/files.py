@@ -6,9 +6,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+from mapfold.report.page import page
 from mapfold.storage.scratch import writing
 
 
 def write_report(path: Path, history: dict[str, Any]) -> None:
+    text = page(history) if path.suffix.lower() == ".html" else json.dumps(history, indent=1)
     with writing(path):
-        path.write_text(json.dumps(history, indent=1), encoding="utf-8")
+        path.write_text(text, encoding="utf-8")
