@@ -41,8 +41,8 @@ class Engine:
         workers: Tasks to run at once. By default, the cores that the process may use.
         memory: The budget for all of mapfold's buffers on a machine. By default, half the usable memory.
         scratch: Where shuffle files go. By default, a temporary folder on a real disk.
-        backend: "local", or "inline" to run tasks in this process.
-        address: A cluster to join.
+        backend: "local"; "inline", to run tasks in this process; "ray"; or "spark".
+        address: A Ray or Spark cluster to join. Without one, they use the cluster in use, or start their own.
         split_size: Bytes of input for each map task. By default it follows from the input's size.
         partitions: Parts for each shuffle that does not name its own. By default, from the input's size.
         seed: Seeds each task's `random` module and `context().seed`.

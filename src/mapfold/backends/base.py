@@ -43,6 +43,8 @@ class Stage(NamedTuple):
     splits: Sequence[bytes]  # One for each task, or none when it has feeders.
     feeders: tuple[Stage, ...]  # Task N reads their partition N...
     boundaries: tuple[Boundary, ...] | None  # ...or, with these, range N of their only partition.
+    keyed: bool = False  # Its partitions are a shuffle's. Otherwise each task's output is read whole, or cut.
+    hosts: Sequence[Sequence[str]] = ()  # For each task, the machines that hold its split.
 
     def spec(self, job: Job, task: int, memory: int, compress: bool) -> TaskSpec:
         split = self.splits[task] if self.splits else None
@@ -60,6 +62,9 @@ class Listener(Protocol):
     def attempt_started(self, attempt: Hashable, task: TaskId, worker: str, backup: bool) -> None: ...
     def attempt_pulsed(self, attempt: Hashable, pulse: Pulse) -> None: ...
     def attempt_ended(self, attempt: Hashable, ending: Ending) -> None: ...
+    def attempt_recorded(self, task: TaskId, worker: str, seconds: float, ending: Ending, local: bool | None) -> None:
+        """For a backend that hears of an attempt only once it is over. `local` is None if no host was preferred."""
+
     def task_done(self, task: TaskId, result: TaskResult) -> None:
         """This result counts for the task, in place of any before it."""
 
@@ -104,6 +109,7 @@ class Session(ABC):
 
 class Backend(ABC):
     can_resume = False
+    places_tasks = False  # It has a use for `Stage.hosts`.
 
     @abstractmethod
     def open(self, job: Job, listener: Listener) -> Session: ...

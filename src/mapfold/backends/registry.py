@@ -11,6 +11,8 @@ from mapfold.settings import Settings
 _CLASSES = {
     "local": ("mapfold.backends.local.backend", "LocalBackend"),
     "inline": ("mapfold.backends.local.inline", "InlineBackend"),
+    "ray": ("mapfold.backends.cluster.ray_backend", "RayBackend"),
+    "spark": ("mapfold.backends.cluster.spark_backend", "SparkBackend"),
 }
 NAMES = tuple(_CLASSES)
 

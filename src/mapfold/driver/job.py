@@ -15,6 +15,7 @@ from mapfold.driver.disk import DiskWatch
 from mapfold.driver.events import JobResult, Progress, Skipped
 from mapfold.driver.ledger import Ledger
 from mapfold.driver.locating import Locator
+from mapfold.driver.placement import hosts_of
 from mapfold.driver.workspace import Workspace
 from mapfold.errors import JobError, MapfoldError
 from mapfold.formats.files import FilePiece
@@ -91,8 +92,8 @@ class Job:
         shipment = Shipment()
         splits = [[shipment.pack_data(split) for split in stage.splits] for stage in self._plan.stages]
         codes = shipment.pack_programs([stage.program for stage in self._plan.stages])
-        self._session = self._open(shipment)
         try:
+            self._session = self._open(shipment)
             for number, wave in enumerate(self._plan.waves):
                 self._ledger.begin_wave(number)
                 stages = [self._stage(planned, wave, codes[planned.id], splits[planned.id]) for planned in wave]
@@ -166,6 +167,8 @@ class Job:
             splits=splits,
             feeders=tuple(self._stages[feeder] for feeder in planned.feeders),
             boundaries=None,
+            keyed=isinstance(output, ShuffleByKey),
+            hosts=hosts_of(planned.splits) if self._backend.places_tasks else (),
         )
         if isinstance(planned.program.input, ReadInOrder):
             samples = [sample for task in stage.producers() if (sample := self._ledger.results[task].sample)]

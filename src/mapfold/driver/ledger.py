@@ -25,6 +25,7 @@ class Attempt:
         self.end: float | None = None
         self.ending: Ending | None = None
         self.pulse: Pulse | None = None
+        self.local: bool | None = None
 
 
 class Ledger:
@@ -58,6 +59,8 @@ class Ledger:
         counters = {
             **self._totals,
             "tasks.resumed": self.resumed,
+            "tasks.local": sum(attempt.local is True for attempt in self.attempts),
+            "tasks.remote": sum(attempt.local is False for attempt in self.attempts),
             "tasks.backups": sum(attempt.backup for attempt in self.attempts),
             "tasks.retried": sum(attempt.ending not in (None, "done", "cancelled") for attempt in self.attempts),
         }
@@ -77,6 +80,11 @@ class Ledger:
     def attempt_ended(self, attempt: Hashable, ending: Ending) -> None:
         if ended := self._running.pop(attempt, None):
             ended.end, ended.ending, ended.pulse = self.seconds, ending, None
+
+    def attempt_recorded(self, task: TaskId, worker: str, seconds: float, ending: Ending, local: bool | None) -> None:
+        attempt = Attempt(task, worker, backup=False, start=max(0.0, self.seconds - seconds))
+        attempt.end, attempt.ending, attempt.local = self.seconds, ending, local
+        self.attempts.append(attempt)
 
     def task_done(self, task: TaskId, result: TaskResult) -> None:
         self.task_revoked(task)

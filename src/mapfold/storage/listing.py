@@ -6,29 +6,19 @@ import glob
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from mapfold.errors import InputError
+from mapfold.storage.input_file import InputFile as InputFile
+from mapfold.storage.input_file import is_hidden, visible_matches
+from mapfold.storage.urls import as_local_path, is_url
 
 STANDARD_INPUT = "-"
-
-
-class InputFile(NamedTuple):
-    name: str  # As the user would write it.
-    path: str
-    size: int  # Bytes appended after the listing are not read, so every attempt sees the same records.
-    modified: int
-    spooled: bool = False  # A copy of a stream, which only the driver's machine has.
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
 
 
 def list_files(paths: Iterable[str], spool: Callable[[str], InputFile]) -> list[InputFile]:
     """Files in the order named, and by name within a folder or glob. Streams go through `spool`."""
     files: list[InputFile] = []
-    for path in paths:
+    for path in map(as_local_path, paths):
         try:
             files += _expand(path, spool)
         except OSError as error:
@@ -36,13 +26,19 @@ def list_files(paths: Iterable[str], spool: Callable[[str], InputFile]) -> list[
     return files
 
 
-def describe_file(name: str, status: os.stat_result) -> InputFile:
-    return InputFile(name, os.path.realpath(name), status.st_size, status.st_mtime_ns)
+def folders_among(paths: Iterable[str]) -> list[str]:
+    """In the form that an output is compared with. A URL may be a folder, so each is included."""
+    named = [os.path.expanduser(as_local_path(path)) for path in paths]
+    return [path if is_url(path) else os.path.realpath(path) for path in named if is_url(path) or os.path.isdir(path)]
 
 
 def _expand(path: str, spool: Callable[[str], InputFile]) -> Iterable[InputFile]:
     if path == STANDARD_INPUT:
         return [spool(path)]
+    if is_url(path):
+        from mapfold.storage.remote_listing import list_url
+
+        return list_url(path)
     path = os.path.expanduser(path)
     if os.path.lexists(path):
         return [spool(path)] if _is_stream(path) else _walk(path, frozenset())
@@ -53,18 +49,6 @@ def _expand(path: str, spool: Callable[[str], InputFile]) -> Iterable[InputFile]
         raise InputError(f"no file matches {path}; check the pattern, which skips names that start with . or _")
     # `**` matches both a folder and the files inside it.
     return {file.name: file for match in matches for file in _walk(match, frozenset())}.values()
-
-
-def visible_matches(pattern: str, matches: Iterable[str]) -> list[str]:
-    """A hidden name matches only a part of the pattern that itself starts with a dot or an underscore."""
-    from fnmatch import fnmatchcase
-
-    asked = [part for part in pattern.split("/") if is_hidden(part)]
-    return sorted(
-        match
-        for match in matches
-        if all(any(fnmatchcase(name, part) for part in asked) for name in match.split("/") if is_hidden(name))
-    )
 
 
 def _is_stream(path: str) -> bool:
@@ -80,7 +64,7 @@ def _walk(path: str, ancestors: frozenset[tuple[int, int]]) -> Iterator[InputFil
     status = os.stat(path)
     identity = (status.st_dev, status.st_ino)
     if stat.S_ISREG(status.st_mode):
-        yield describe_file(path, status)
+        yield InputFile(path, os.path.realpath(path), status.st_size, status.st_mtime_ns)
     elif not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is a pipe, socket or device; name it on its own to read it, or move it away")
     elif identity not in ancestors:  # A link back to a parent adds nothing new.

@@ -10,7 +10,8 @@ from typing import Any, BinaryIO, cast
 
 from mapfold.errors import InputError
 from mapfold.storage.compression import codec_for, decompressing
-from mapfold.storage.listing import InputFile
+from mapfold.storage.input_file import InputFile
+from mapfold.storage.urls import is_url
 
 
 @contextmanager
@@ -27,12 +28,21 @@ def open_input(file: InputFile, on_read: Callable[[int], None]) -> Iterator[Bina
 
 
 def _open_stored(file: InputFile) -> io.RawIOBase:
-    try:
-        stored = io.FileIO(file.path)
-    except OSError as error:
-        raise InputError(f"cannot read the input {file.name}: {error.strerror}") from None
-    status = os.fstat(stored.fileno())
-    if status.st_size <= file.size and (status.st_size, status.st_mtime_ns) != (file.size, file.modified):
+    stored: io.RawIOBase
+    if is_url(file.path):
+        from mapfold.storage.remote import RemoteReader
+
+        stored = reader = RemoteReader(file.path)
+        # An object cannot be appended to, only replaced.
+        is_unchanged = (reader.size, reader.version) == (file.size, file.version)
+    else:
+        try:
+            stored = io.FileIO(file.path)
+        except OSError as error:
+            raise InputError(f"cannot read the input {file.name}: {error.strerror}") from None
+        status = os.fstat(stored.fileno())
+        is_unchanged = status.st_size > file.size or (status.st_size, status.st_mtime_ns) == (file.size, file.version)
+    if not is_unchanged:
         stored.close()
         raise _changed(file)
     return stored

@@ -7,9 +7,30 @@ from typing import Any
 
 from isal.isal_zlib import crc32
 
+from mapfold.errors import MapfoldError
 from mapfold.sizes import MB
 from mapfold.storage.output import Part
 from mapfold.storage.scratch import writing
+from mapfold.storage.urls import is_url
+
+
+class _LocalWriter:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with writing(path):
+            self._file = open(path, "xb")  # noqa: SIM115
+
+    def write(self, data: Any) -> None:
+        with writing(self._path):
+            self._file.write(data)
+
+    def finish(self) -> None:
+        with writing(self._path):
+            self._file.close()
+
+    def discard(self) -> None:
+        """The driver removes the file with the rest of the staging area."""
+        self._file.raw.close()
 
 
 class PartFile(io.RawIOBase):
@@ -17,8 +38,7 @@ class PartFile(io.RawIOBase):
         self._name = name
         self._path = f"{staging}/{name}.{attempt}"
         self._size = self._checksum = 0
-        with writing(self._path):
-            self._file = open(self._path, "xb")  # noqa: SIM115
+        self._writer = _open_writer(self._path)
 
     def writable(self) -> bool:
         return True
@@ -27,28 +47,40 @@ class PartFile(io.RawIOBase):
         return self._size
 
     def write(self, data: Any) -> int:
-        with writing(self._path):
-            size = self._file.write(data)
+        self._writer.write(data)
+        size = memoryview(data).nbytes
         self._size += size
         self._checksum = crc32(data, self._checksum)
         return size
 
     def finish(self) -> Part:
-        with writing(self._path):
-            self._file.close()
+        self._writer.finish()
         return Part(self._name, self._path, self._size, self._checksum)
 
     def discard(self) -> None:
-        """The driver removes the file with the rest of the staging area."""
-        self._file.raw.close()
+        self._writer.discard()
+
+
+def _open_writer(path: str) -> Any:
+    if not is_url(path):
+        return _LocalWriter(path)
+    from mapfold.storage.remote import RemoteWriter
+
+    return RemoteWriter(path)
 
 
 def is_intact(part: Part) -> bool:
+    """An object appears whole or not at all, so its size is proof enough. A local file may have lost its tail."""
     checksum = 0
     try:
+        if is_url(part.staged_at):
+            from mapfold.storage.remote import RemoteReader
+
+            with RemoteReader(part.staged_at) as reader:
+                return bool(reader.size == part.size)
         with open(part.staged_at, "rb") as file:
             while data := file.read(MB):
                 checksum = crc32(data, checksum)
             return (file.tell(), checksum) == (part.size, part.checksum)
-    except OSError:
+    except (OSError, MapfoldError):
         return False
