@@ -1,0 +1,46 @@
+"""Makes the inputs, runs mapfold and its peers in turn, checks that they agree, and prints Markdown tables."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import clusters
+import local
+from make_data import DICTIONARY
+
+SUITES = {
+    "speed": local.speed,
+    "startup": local.startup,
+    "scaling": local.scaling,
+    "memory": local.memory,
+    "faults": local.faults,
+    "ray": clusters.on_ray,
+    "spark": clusters.on_spark,
+    "costs": clusters.costs,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"from {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--workloads", nargs="+", default=["words", "clicks", "records"])
+    parser.add_argument("--peers", nargs="+", default=["floor", "pyspark", "by_hand", "duckdb", "gnu_sort"])
+    parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work", help="needs 25 GB")
+    options = parser.parse_args()
+    if not DICTIONARY.exists():
+        parser.error(f"the words workload needs {DICTIONARY}; install Debian's dict-gcide")
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    options.work = options.work.resolve()
+    options.output = options.work / "output"
+    if not (options.work / "records.txt").exists():
+        subprocess.run([sys.executable, Path(__file__).with_name("make_data.py"), options.work], check=True)
+    for suite in options.suites or SUITES:
+        SUITES[suite](options)
+
+
+if __name__ == "__main__":
+    main()
