@@ -12,13 +12,14 @@ import select
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
 from mapfold.backends.base import Job
 from mapfold.backends.local.assignment import Assignment, Pool, Report
 from mapfold.backends.local.channel import Surroundings, pack, take_messages
+from mapfold.errors import JobError
 from mapfold.sizes import KB
 from mapfold.task.messages import Failure, Pulse, TaskResult
 from mapfold.task.modules import ModuleStamp, user_module_paths
@@ -28,6 +29,16 @@ _START = (
     "import sys; sys.path.insert(0, sys.argv[1]); import mapfold; del sys.path[0]; "
     "from mapfold.backends.local.worker import main; main(*map(int, sys.argv[2:]))"
 )
+_lifelines: set[int] = set()
+
+
+def _drop_lifelines() -> None:
+    """A forked child's copies would keep the workers alive after their driver."""
+    while _lifelines:
+        os.close(_lifelines.pop())
+
+
+os.register_at_fork(after_in_child=_drop_lifelines)
 
 
 class ProcessPool(Pool):
@@ -107,12 +118,28 @@ class _Worker:
         self._received = bytearray()
         self._log_decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._log_line = ""
-        orders, self._orders = os.pipe()
-        self._reports, reports = os.pipe()
-        self._log, log = os.pipe()
-        lifeline, self._lifeline = os.pipe()
-        theirs = (orders, reports, lifeline)
         try:
+            self._start()
+        except OSError as error:
+            raise JobError(f"cannot start a worker: {error.strerror}; try fewer --workers") from None
+        _lifelines.add(self._lifeline)
+        for descriptor in (self._orders, self._reports, self._log):
+            os.set_blocking(descriptor, False)
+
+    def _start(self) -> None:
+        with ExitStack() as our_ends, ExitStack() as their_ends:
+
+            def pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+                ends = os.pipe()
+                reader.callback(os.close, ends[0])
+                writer.callback(os.close, ends[1])
+                return ends
+
+            orders, self._orders = pipe(their_ends, our_ends)
+            self._reports, reports = pipe(our_ends, their_ends)
+            self._log, log = pipe(our_ends, their_ends)
+            lifeline, self._lifeline = pipe(their_ends, our_ends)
+            theirs = (orders, reports, lifeline)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, Path(__file__).parents[3], *map(str, theirs)],
                 stdin=subprocess.DEVNULL,
@@ -122,11 +149,7 @@ class _Worker:
                 env=_environment(),
                 start_new_session=True,
             )
-        finally:
-            for descriptor in (*theirs, log):
-                os.close(descriptor)
-        for descriptor in (self._orders, self._reports, self._log):
-            os.set_blocking(descriptor, False)
+            self._pipes = our_ends.pop_all()
 
     def has_exited(self) -> bool:
         return self._process.poll() is not None
@@ -174,8 +197,8 @@ class _Worker:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
-        for descriptor in (self._orders, self._reports, self._log, self._lifeline):
-            os.close(descriptor)
+        _lifelines.discard(self._lifeline)
+        self._pipes.close()
 
     def _log_lines(self, including_unfinished: bool) -> list[str]:
         *lines, self._log_line = (self._log_line + self._log_decoder.decode(_read_waiting(self._log))).split("\n")

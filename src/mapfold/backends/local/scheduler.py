@@ -19,7 +19,7 @@ from typing import NamedTuple
 from mapfold.backends.base import Ending, TaskId
 
 # A longer gap between two readings of the clock means that the machine slept, or the driver was stopped.
-LONGEST_TICK = 1.0
+LONGEST_TICK = 0.25
 STRAGGLER_FACTOR = 1.5
 STRAGGLER_MIN_SECONDS = 0.2
 STRAGGLER_QUIET_SECONDS = 2.0

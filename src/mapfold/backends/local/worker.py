@@ -25,7 +25,8 @@ def main(orders: int, reports: int, lifeline: int) -> None:
     for descriptor in (orders, reports, lifeline):
         os.set_inheritable(descriptor, False)
     faulthandler.enable(all_threads=False)
-    threading.Thread(target=kill_group_when_closed, args=(lifeline,), daemon=True).start()
+    watcher = threading.Thread(target=kill_group_when_closed, args=(lifeline,), daemon=True)
+    watcher.start()
     sys.stdout = sys.stderr  # One line-buffered stream keeps the log in order.
     reporter = _Reporter(reports)
     resources = Resources({}, {})
@@ -36,6 +37,7 @@ def main(orders: int, reports: int, lifeline: int) -> None:
                 resources = _enter(message, resources)
             else:
                 reporter.run(message.task(resources))
+    watcher.join()  # Exiting first would spare what the tasks started.
 
 
 def _enter(surroundings: Surroundings, before: Resources) -> Resources:
