@@ -30,13 +30,16 @@ class DiskWatch:
         else:
             return
         folder = os.path.dirname(path)
-        if self._has_warned or not os.path.isdir(folder):
+        if self._has_warned:
             return
+        try:
+            disk = os.statvfs(folder)
+        except OSError:
+            return  # An object store, or a cluster's disk.
         self._done[task.stage] += 1
         self._written[task.stage] += size
         tasks_left = self._stages[task.stage].tasks - self._done[task.stage]
         needed = self._written[task.stage] * tasks_left / self._done[task.stage]
-        disk = os.statvfs(folder)
         if needed > (free := disk.f_bavail * disk.f_frsize):
             self._has_warned = True
             self._log(

@@ -22,6 +22,7 @@ from mapfold.errors import UsageError
 from mapfold.storage.outputs import clear_abandoned_work
 from mapfold.storage.scratch import LockedFolder, abandoned_scratch, create_scratch, writing
 from mapfold.task.messages import TaskResult
+from mapfold.task.modules import user_module_paths
 
 FORMAT = 1
 KEPT_FOR_DAYS = 3
@@ -71,12 +72,15 @@ class Workspace:
             return
         self._unjournalled.append((task, result))
         self._seconds_until_kept -= result.seconds
-        if self._seconds_until_kept <= 0:
-            self._write("journal", b"".join(map(pickle.dumps, self._unjournalled)), "ab")
-            self._unjournalled.clear()
-            if not self.is_kept:
-                self._write("fingerprint.json", json.dumps(self._fingerprint()).encode())
-                self.is_kept = True
+        if self._seconds_until_kept > 0:
+            return
+        self._write("journal", b"".join(map(pickle.dumps, self._unjournalled)), "ab")
+        self._unjournalled.clear()
+        if not self.is_kept and (fingerprint := self._take_fingerprint()):
+            self._write("fingerprint.new", json.dumps(fingerprint).encode())
+            with writing(self.path):
+                (self.path / "fingerprint.new").rename(self.path / "fingerprint.json")
+            self.is_kept = True
 
     def close(self, keep: bool) -> None:
         if self._folder:
@@ -88,23 +92,34 @@ class Workspace:
             "Run the job again with --resume to go on from them."
         )
 
+    def _take_fingerprint(self) -> dict[str, str] | None:
+        try:
+            return self._fingerprint() if self._fingerprint else None
+        except Exception:
+            # It walks the user's own objects. If it cannot, that should cost the job only its ability to resume.
+            self._fingerprint = None
+            return None
+
     def _take_over(self) -> None:
         earlier = _read_json(self.path / "fingerprint.json")
-        if self._fingerprint is None or _read_json(self.path / "job.json").get("format") != FORMAT:
-            raise self._refusal("the input, or the version of mapfold,")
-        for what, digest in self._fingerprint().items():
+        if _read_json(self.path / "job.json").get("format") != FORMAT:
+            raise self._refusal("the version of mapfold")
+        if (fingerprint := self._take_fingerprint()) is None:
+            raise self._refusal("the code or the input")
+        for what, digest in fingerprint.items():
             if earlier.get(what) != digest:
                 raise self._refusal(what)
-        with (self.path / "journal").open("r+b") as journal:
-            whole = 0
-            with suppress(EOFError, pickle.UnpicklingError):  # A kill can cut the last entry short.
+        with writing(self.path), (self.path / "journal").open("a+b") as journal:
+            whole = journal.seek(0)
+            with suppress(Exception):  # A kill or a power cut can leave anything at the end.
                 while True:
                     task, result = pickle.load(journal)
                     self.earlier_results[task] = result
                     whole = journal.tell()
             journal.truncate(whole)
+        paths = user_module_paths()
         for stamp in {stamp for result in self.earlier_results.values() for stamp in result.modules}:
-            if not stamp.is_current():
+            if not stamp.is_current() or paths.get(stamp.name, stamp.path) != stamp.path:
                 raise self._refusal(f"the code in {stamp.path}")
 
     def _refusal(self, what: str) -> UsageError:

@@ -31,6 +31,7 @@ class LocalOutput(Output):
         self._overwrite = overwrite
         self._work = _work_folder(self._target)
         self._lock: LockedFolder | None = None
+        self._has_earlier_work = False
         self._created_parents: list[Path] = []
         self._syncs: dict[str, _Sync] = {}
         self.location = str(self._target)
@@ -50,8 +51,11 @@ class LocalOutput(Output):
             self._lock = LockedFolder.claim(self._work)
             if self._lock is None:
                 raise OutputError(f"another job is writing {self.name}; wait for it, or choose another path")
+            # A job that is refused must leave an earlier one's parts for --resume.
+            self._has_earlier_work = os.path.exists(self.staging)
             _restore_old(self._target)
             self._check_target()
+            self._has_earlier_work = False
             for leftover in self._work.iterdir():
                 if not (keep_staged and str(leftover) == self.staging):
                     shutil.rmtree(leftover)
@@ -72,6 +76,8 @@ class LocalOutput(Output):
                     _sync(part.staged_at)
                 if os.path.getsize(part.staged_at) != part.size:
                     raise OutputError(f"{part.staged_at} changed before it was committed; run the job again")
+            # Only now, because syncing is slow and can fail, and --resume looks for parts where they were staged.
+            for part in parts:
                 os.rename(part.staged_at, new / part.name)
             for name, content in {**extras, SUCCESS: b""}.items():
                 (new / name).write_bytes(content)
@@ -87,10 +93,7 @@ class LocalOutput(Output):
         for sync in self._syncs.values():
             sync.join()
         if self._lock is not None:
-            if keep_staged:
-                self._lock.unlock()
-            else:
-                _clear(self._lock, self._target)
+            _leave(self._lock, self._target, keep_staged or self._has_earlier_work)
         for parent in self._created_parents:
             with suppress(OSError):
                 parent.rmdir()  # Succeeds only if nothing was committed inside.
@@ -119,7 +122,7 @@ def clear_abandoned_work(location: str) -> None:
     """Remove what was staged for an output, unless a job is writing it now."""
     target = Path(location)
     if lock := LockedFolder.claim(_work_folder(target)):
-        _clear(lock, target)
+        _leave(lock, target, keep=False)
 
 
 def _work_folder(target: Path) -> Path:
@@ -127,21 +130,18 @@ def _work_folder(target: Path) -> Path:
 
 
 def _restore_old(target: Path) -> None:
-    old = _work_folder(target) / "old"
-    if old.exists() and not target.exists():
-        os.rename(old, target)
+    """Once "new" has gone, the commit is complete, and "old" may be half removed."""
+    work = _work_folder(target)
+    if (work / "old").exists() and (work / "new").exists() and not target.exists():
+        os.rename(work / "old", target)
 
 
-def _clear(lock: LockedFolder, target: Path) -> None:
+def _leave(lock: LockedFolder, target: Path, keep: bool) -> None:
     try:
         _restore_old(target)
     except OSError:
-        lock.unlock()  # The folder holds the only copy of the old output. The next run puts it back.
-        return
-    with suppress(OSError):
-        # Half of a removed "old" must never be taken for a whole one.
-        os.rename(lock.path / "old", lock.path / "replaced")
-    lock.remove()
+        keep = True  # The folder holds the only copy of the old output. The next run puts it back.
+    lock.unlock() if keep else lock.remove()
 
 
 def _sync(path: Path | str) -> None:
