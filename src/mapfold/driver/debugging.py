@@ -21,7 +21,7 @@ def debug(
     log(f"{error}\nmapfold: replaying the task for the debugger")
     raised = replay()
     while raised is not None and not (frames := _own_frames(raised.__traceback__)):
-        raised = raised.__cause__
+        raised = raised.__cause__ or raised.__context__
     if raised is None:
         log("mapfold: the task did not fail the second time")
     else:

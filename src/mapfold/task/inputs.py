@@ -120,14 +120,14 @@ class SplitInput(Input):
         self._piece = None
 
     def _read_piece(self, index: int, piece: Piece) -> Iterable[Batch | Unreadable]:
-        if self._skip_damaged:
-            try:
-                # Damage often shows only at the end, and by then the earlier records could not be taken back.
-                deque(piece.read(lambda size: self.count_read(size // 2)), 0)
-            except DamagedFile as error:
-                self._skip(Failure("input", type(error).__name__, str(error), position=Position(index, None)))
-                return
         try:
+            if self._skip_damaged:
+                try:
+                    # Damage often shows only at the end, and by then the earlier records could not be taken back.
+                    deque(piece.read(lambda size: self.count_read(size // 2)), 0)
+                except DamagedFile as error:
+                    self._skip(Failure("input", type(error).__name__, str(error), position=Position(index, None)))
+                    return
             yield from piece.read(lambda size: self.count_read(size // 2 if self._skip_damaged else size))
         except OSError as error:
             raise InputError(f"cannot read the input {piece.name}: {error.strerror or error}") from None

@@ -92,6 +92,7 @@ class Pipeline:
         held = native.ValueSink(frames.append, 1)
         held.hold_up_to(self._hold_size)
         self._on_each_record(source, held.settle)
+        path = self._context.input_path
         while True:
             try:
                 record = stream.next_or(_END)
@@ -105,14 +106,21 @@ class Pipeline:
             if not multiplies:
                 yield [record]
             elif frames:
-                # What the consumer counts must stay, even if the record in hand is skipped later.
-                unsettled, self._context.counts = self._context.counts, {}
-                yield from map(native.decode_values, frames)
-                frames.clear()
-                self.settle_counts()
-                self._context.counts = unsettled
+                yield from self._let_through(frames, path)
+            path = self._context.input_path
         held.close()
+        self.settle_counts()
+        yield from self._let_through(frames, path)
+
+    def _let_through(self, frames: list[bytes], path: str | None) -> Iterator[list[Any]]:
+        """The source is a record ahead by now. That one may be from another file, and may yet be skipped."""
+        context = self._context
+        ahead = context.counts, context.input_path
+        context.counts, context.input_path = {}, path
         yield from map(native.decode_values, frames)
+        frames.clear()
+        self.settle_counts()
+        context.counts, context.input_path = ahead
 
     def _on_each_record(self, source: native.Source, settle: Callable[[], None]) -> None:
         earlier = source.on_record
