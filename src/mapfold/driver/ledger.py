@@ -56,13 +56,15 @@ class Ledger:
 
     def counters(self) -> Counter[str]:
         """Without those that are zero, so that the names do not depend on what failed along the way."""
+        latest = {attempt.task: attempt for attempt in self.attempts}
+        replaced = [attempt for attempt in self.attempts if latest[attempt.task] is not attempt]
         counters = {
             **self._totals,
             "tasks.resumed": self.resumed,
             "tasks.local": sum(attempt.local is True for attempt in self.attempts),
             "tasks.remote": sum(attempt.local is False for attempt in self.attempts),
             "tasks.backups": sum(attempt.backup for attempt in self.attempts),
-            "tasks.retried": sum(attempt.ending not in (None, "done", "cancelled") for attempt in self.attempts),
+            "tasks.retried": sum(attempt.ending not in (None, "done", "cancelled") for attempt in replaced),
         }
         return Counter({name: total for name, total in sorted(counters.items()) if total})
 

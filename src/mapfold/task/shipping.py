@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
+import marshal
 import pickle
 from collections.abc import Iterator, Sequence
 from functools import partial
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -63,6 +64,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             ) from None
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file name, which a traceback needs.
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, Broadcast):
             if value.pickled is not None:
                 self._shipment.broadcasts[value.identity] = value.pickled
