@@ -9,6 +9,7 @@ import cloudpickle
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+from real_clusters import ray_cluster, spark_cluster  # noqa: F401
 
 import mapfold as mf
 
@@ -17,7 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-BACKENDS = ["inline", "local"]
+CLUSTERS = ["ray", "spark"]
+BACKENDS = ["inline", "local", *(pytest.param(name, marks=pytest.mark.integration) for name in CLUSTERS)]
 
 
 def pytest_configure(config):
@@ -50,6 +52,8 @@ def _command(process):
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     """The Engine options that choose a backend."""
+    if request.param in CLUSTERS:
+        request.getfixturevalue(f"{request.param}_cluster")
     return {"backend": request.param}
 
 

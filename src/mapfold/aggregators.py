@@ -18,6 +18,8 @@ A = TypeVar("A")
 R_co = TypeVar("R_co", covariant=True)
 
 _CHUNK = 4096
+# NumPy adds booleans with `or`, and lets these integers wrap around.
+_NARROW = ("bool", "int8", "int16", "int32", "uint8", "uint16", "uint32")
 
 
 class Aggregator(Protocol[A, R_co]):
@@ -115,10 +117,10 @@ class Sum:
             return self.merge(total, (0, numerator, denominator, 0.0 if math.isfinite(value) else value))
         if isinstance(value, str | bytes | list | tuple | dict | None):
             raise RecordError(f"Sum and Mean add numbers, not {preview(value)}; convert it with int() or float()")
+        if getattr(value, "dtype", None) in _NARROW:
+            value = value.astype("int64")
         if isinstance(value, numbers.Integral) and hasattr(value, "__index__"):
             value = operator.index(value)  # NumPy's integers would overflow.
-        elif getattr(value, "dtype", None) == "bool":
-            value = value + 0  # NumPy adds booleans with `or`.
         return _add_exactly(total[0], value), *total[1:]
 
     def add_all(self, total: _Total, values: Iterable[Any]) -> _Total:

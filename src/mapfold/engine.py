@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from mapfold.driver.events import JobResult, Progress
 from mapfold.driver.job import Job
 from mapfold.errors import InputError, UsageError
 from mapfold.formats.base import SplitOptions
+from mapfold.log import log_line
 from mapfold.plan import logical
 from mapfold.plan.stages import Plan, make_plan
 from mapfold.settings import MIN_MEMORY, Settings, partition_count, whole_number
@@ -112,7 +112,7 @@ class Engine:
         self.last_result: JobResult | None = None
         """The counters of the latest action, for those such as `collect` that return something else."""
         self._progress = progress
-        self._log = log or _log_to_standard_error
+        self._log = log or log_line
         self._owner = os.getpid()
         self._lock = threading.Lock()
         self._backend: Backend | None = None
@@ -201,10 +201,6 @@ def current_engine() -> Engine:
     if not _entered and not _default:
         _default.append(Engine())
     return _entered[-1] if _entered else _default[0]
-
-
-def _log_to_standard_error(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 def _memory(size: int | str) -> int:

@@ -100,10 +100,6 @@ def _running_job_code(name: str) -> Iterator[None]:
     except MapfoldError:
         raise
     except Exception as error:
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if not is_engine_code(frame.filename) and not frame.filename.endswith("contextlib.py")
-        ]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_engine_code(frame.filename)]
         lines = [*traceback.format_list(frames[-4:]), *traceback.format_exception_only(error)]
         raise UsageError(f"the job {name} cannot be loaded\n{''.join(lines).rstrip()}") from None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import inspect
 import os
+import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mapfold.backends import registry
@@ -16,6 +17,7 @@ from mapfold.dataset import Dataset
 from mapfold.engine import Engine
 from mapfold.errors import UsageError
 from mapfold.formats.text import MAX_LINE_LENGTH
+from mapfold.kernel.misuse import function_name
 from mapfold.sources import read_text
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
@@ -110,6 +112,13 @@ def parse_command(parser: argparse.ArgumentParser, arguments: list[str]) -> Comm
     return Command(given, job)
 
 
+def restart_as_worker(command: str, arguments: list[str]) -> None:
+    """A process that runs tasks itself needs the string hash that all workers share."""
+    if sys.flags.hash_randomization and not sys.flags.ignore_environment:
+        command_line = [sys.executable, "-P", "-m", "mapfold", command, *arguments]
+        os.execve(sys.executable, command_line, os.environ | {"PYTHONHASHSEED": "0"})
+
+
 def _engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
     names = inspect.signature(Engine).parameters
     options = {name: value for name, value in vars(arguments).items() if name in names and value is not None}
@@ -171,12 +180,27 @@ def _conversion(parameter: inspect.Parameter) -> dict[str, Any]:
     origin, members = typing.get_origin(kind) or kind, typing.get_args(kind)
     if origin is typing.Literal:
         return {"choices": members, "type": type(members[0])}
-    conversion = {"metavar": parameter.name.upper()}
-    if origin in (list, tuple, set, frozenset):
-        return {**conversion, "action": "append", "type": _converter(members[0] if members else str)}
+    conversion: dict[str, Any] = {"metavar": parameter.name.upper()}
+    if origin in (list, tuple, set, frozenset, Sequence):
+        conversion |= {"action": _Gather, "const": list if origin is Sequence else origin}
+        kind = members[0] if members else str
     return {**conversion, "type": _converter(kind)}
 
 
+class _Gather(argparse.Action):
+    """An option that may be repeated. `const` is the type of the collection."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        setattr(namespace, self.dest, self.const([*getattr(namespace, self.dest, ()), value]))
+
+
 def _converter(kind: Any) -> Callable[[str], Any]:
-    converter: Callable[[str], Any] = str if kind is Any else getattr(kind, "fromisoformat", kind)
-    return converter
+    parse = str if kind is Any else getattr(kind, "fromisoformat", kind)
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except Exception:  # argparse expects ValueError, which Decimal, for one, does not raise.
+            raise argparse.ArgumentTypeError(f"{text!r} is not a valid {function_name(kind)}") from None
+
+    return convert

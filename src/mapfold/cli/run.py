@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextlib import ExitStack
 
-from mapfold.cli.options import add_engine_options, job_parser, parse_command
+from mapfold.cli.options import add_engine_options, job_parser, parse_command, restart_as_worker
 from mapfold.cli.summary import summary
 from mapfold.engine import Engine
 from mapfold.errors import UsageError
 from mapfold.formats.text import TextOutput
+from mapfold.log import log_line
 
 
 def main(arguments: list[str]) -> int:
@@ -24,13 +24,8 @@ def main(arguments: list[str]) -> int:
     given = command.arguments
     if given.resume and given.output is None:
         raise UsageError("only a job that writes a folder can be resumed; add -o DIR")
-    if given.backend == "inline" and sys.flags.hash_randomization and not sys.flags.ignore_environment:
-        # This process is the worker, so it needs the string hash that all workers share.
-        os.execve(
-            sys.executable,
-            [sys.executable, "-P", "-m", "mapfold", "run", *arguments],
-            os.environ | {"PYTHONHASHSEED": "0"},
-        )
+    if given.backend == "inline":
+        restart_as_worker("run", arguments)
 
     with ExitStack() as stack:
         options = command.engine_options()
@@ -46,5 +41,5 @@ def main(arguments: list[str]) -> int:
         else:
             result = command.dataset().write(given.output, TextOutput(), given.overwrite)
     if not given.quiet:
-        print(summary(result), file=sys.stderr)
+        log_line(summary(result))
     return 0

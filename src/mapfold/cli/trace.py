@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator
 
-from mapfold.cli.options import job_parser, parse_command
+from mapfold.cli.options import job_parser, parse_command, restart_as_worker
 from mapfold.cli.summary import own_counters
 from mapfold.diagnose.sampling import SampleEngine
 from mapfold.diagnose.tracing import Phase, Trace, trace
@@ -16,10 +15,7 @@ _RECORDS, _SPLITS, _PARTITIONS, _SHOWN = 30, 2, 2, 15
 
 
 def main(arguments: list[str]) -> int:
-    if sys.flags.hash_randomization and not sys.flags.ignore_environment:
-        # This process is the worker, so it needs the string hash that all workers share.
-        command_line = [sys.executable, "-P", "-m", "mapfold", "trace", *arguments]
-        os.execve(sys.executable, command_line, os.environ | {"PYTHONHASHSEED": "0"})
+    restart_as_worker("trace", arguments)
     parser = job_parser(
         "trace",
         "Print a job's records after each phase.\n"

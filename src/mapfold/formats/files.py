@@ -12,9 +12,11 @@ from mapfold.errors import UsageError
 from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable, default_split_size
 from mapfold.sizes import KB
 from mapfold.storage.compression import TYPICAL_RATIO, codec_for
-from mapfold.storage.listing import InputFile, list_files
+from mapfold.storage.input_file import InputFile
+from mapfold.storage.listing import folders_among, list_files
 from mapfold.storage.reading import open_input
 from mapfold.storage.spool import Spool
+from mapfold.storage.urls import display_name
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -67,15 +69,18 @@ class FileSource(Source):
 
     def describe(self) -> str:
         more = f" and {len(self._paths) - 3} more" if len(self._paths) > 3 else ""
-        return f"read {self._format.name} from {', '.join(self._paths[:3])}{more}"
+        return f"read {self._format.name} from {', '.join(map(display_name, self._paths[:3]))}{more}"
 
     def split(self, options: SplitOptions) -> Splits:
         max_lines = options.limit if self._format.one_record_per_line else None
-        files = list_files(self._paths, lambda path: self._spool.copy(path, options.spool_folder, max_lines))
+        files = list_files(
+            self._paths,
+            lambda path: self._spool.copy(path, options.spool_folder, None if codec_for(path) else max_lines),
+        )
         total = sum(_expanded_size(file, file.size) for file in files)
         split_size = options.split_size or default_split_size(total + _OPENING_COST * len(files))
         pieces = [piece for file in files for piece in self._cut(file, split_size)]
-        folders = [os.path.realpath(path) for path in map(os.path.expanduser, self._paths) if os.path.isdir(path)]
+        folders = folders_among(self._paths)
         return Splits(_pack(pieces, split_size), total, folders + [file.path for file in files])
 
     def _cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:

@@ -47,7 +47,7 @@ class ItemSource(Source):
             self._items = items if isinstance(items, range) else [encode_values((item,)) for item in items]
 
     def describe(self) -> str:
-        return f"read {len(self._items):,} items"
+        return f"read {len(self._items):,} item{'s' * (len(self._items) != 1)}"
 
     def split(self, options: SplitOptions) -> Splits:
         count = len(self._items)

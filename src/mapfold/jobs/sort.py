@@ -15,6 +15,8 @@ def pipeline(
 ) -> mf.Dataset[str]:
     if field is not None and field < 1:
         raise mf.UsageError("--field counts from 1")
+    if not separator:
+        raise mf.UsageError("--separator cannot be empty")
     separator = separator.replace(r"\t", "\t")
 
     def key(line: str) -> str | int | Decimal:

@@ -32,7 +32,13 @@ MAPFOLD_INLINE Span text_span(PyObject* text) {
     if (PyUnicode_IS_COMPACT_ASCII(text)) return ascii_span(text);
     Py_ssize_t size;
     const char* utf8 = PyUnicode_AsUTF8AndSize(text, &size);
-    if (!utf8) throw PythonError();
+    if (MAPFOLD_RARELY(!utf8)) {
+        if (PyErr_ExceptionMatches(PyExc_UnicodeEncodeError)) {
+            PyErr_Clear();
+            Py_XDECREF(PyObject_CallOneArg(field_rules, text));  // Fails too, with a better message.
+        }
+        throw PythonError();
+    }
     return {reinterpret_cast<const uint8_t*>(utf8), size_t(size)};
 }
 

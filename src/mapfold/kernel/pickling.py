@@ -21,6 +21,7 @@ from mapfold.kernel.misuse import type_name
 
 _class_by_name: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _name_by_class: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_adopted: list[type] = []
 _newly_named: ContextVar[list[type] | None] = ContextVar("newly_named", default=None)
 
 loads = pickle.loads
@@ -32,14 +33,20 @@ def name_class(cls: type) -> str:
         name = f"{cls.__module__}.{cls.__qualname__}"
         while name in _class_by_name:
             name += "'"
-        adopt_classes({name: cls})
+        _register(name, cls)
     return _name_by_class[cls]
 
 
 def adopt_classes(classes: dict[str, type]) -> None:
+    """In a task. A class that only the records mention has nothing else to keep it alive."""
+    _adopted[:] = classes.values()
     for name, cls in classes.items():
-        _class_by_name[name] = cls
-        _name_by_class[cls] = name
+        _register(name, cls)
+
+
+def _register(name: str, cls: type) -> None:
+    _class_by_name[name] = cls
+    _name_by_class[cls] = name
 
 
 def named_classes() -> list[type]:

@@ -17,7 +17,10 @@ _OTHER_FORMAT = "write JSON Lines instead, with one json.dumps(record) for each 
 
 
 def encode_field(field: Any) -> bytes:
-    encoded = _text_form(field)
+    try:
+        encoded = _text_form(field)
+    except UnicodeEncodeError:
+        raise RecordError(f"{preview(field)} holds a lone surrogate, which UTF-8 cannot; {_OTHER_FORMAT}") from None
     for byte, name in ((b"\t", "a tab"), (b"\n", "a line break"), (b"\r", "a line break")):
         if byte in encoded:
             raise RecordError(
@@ -39,9 +42,10 @@ def _text_form(field: Any) -> bytes:
         return str(field).encode()
     if isinstance(field, tuple | list | dict):
         try:
-            return json.dumps(field, ensure_ascii=False, default=plain_form).encode()
+            text = json.dumps(field, ensure_ascii=False, default=plain_form)
         except (TypeError, ValueError) as error:
             raise RecordError(f"the field {preview(field)} cannot be written as JSON: {error}") from None
+        return text.encode()
     return _text_form(plain_form(field))
 
 
@@ -56,11 +60,15 @@ def plain_form(value: Any) -> Any:
             return str(value)
         if isinstance(value, numpy.generic | numpy.ndarray):
             return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     uuid = sys.modules.get("uuid")
-    if isinstance(value, numbers.Number | dt.timedelta | os.PathLike) or (uuid and isinstance(value, uuid.UUID)):
+    if isinstance(value, numbers.Number | dt.timedelta) or (uuid and isinstance(value, uuid.UUID)):
         return str(value)
     if isinstance(value, set | frozenset):
         fix = "use sorted(...)"
+    elif isinstance(value, bytes | bytearray):
+        fix = "inside JSON, use its decode() or hex()"
     elif hasattr(value, "__next__") or hasattr(value, "__iter__"):
         fix = "use list(...)"
     else:

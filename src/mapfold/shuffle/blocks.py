@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -22,6 +23,18 @@ class LostBlocks(MapfoldError):
 
     def __str__(self) -> str:
         return "a shuffle file is missing or corrupt"
+
+
+def read_checked(read: Callable[[int, int], bytes], producer: int, offset: int, size: int, checksum: int) -> bytes:
+    try:
+        data = read(offset, size)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EIO, errno.ESTALE):
+            raise  # Such as too many open files, which making the data again would not cure.
+        raise LostBlocks(producer) from None
+    if len(data) != size or crc32(data) != checksum:
+        raise LostBlocks(producer)
+    return data
 
 
 class Frame(NamedTuple):
@@ -71,12 +84,7 @@ class Block(NamedTuple):
         return following < len(self.frames) and self.frames[following].fence < key[:FENCE_SIZE]
 
     def _load(self, frame: Frame) -> bytes:
-        try:
-            stored = self.read(frame.offset, frame.stored_size)
-        except FileNotFoundError:
-            raise LostBlocks(self.producer) from None
-        if len(stored) != frame.stored_size or crc32(stored) != frame.checksum:
-            raise LostBlocks(self.producer)
+        stored = read_checked(self.read, self.producer, frame.offset, frame.stored_size, frame.checksum)
         if frame.stored_size == frame.size:
             return stored
         from cramjam import lz4

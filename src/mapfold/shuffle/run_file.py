@@ -21,7 +21,7 @@ from typing import NamedTuple
 from isal.isal_zlib import crc32
 
 from mapfold.kernel.native import first_key
-from mapfold.shuffle.blocks import FENCE_SIZE, Block, Compressor, Frame, LostBlocks
+from mapfold.shuffle.blocks import FENCE_SIZE, Block, Compressor, Frame, LostBlocks, read_checked
 from mapfold.storage.scratch import write_error, writing
 
 _ENTRY = struct.Struct("<QII")
@@ -36,18 +36,8 @@ class RunFile(NamedTuple):
 
     def blocks(self, producer: int, partition: int) -> list[Block]:
         read = partial(read_at, self.path)
-
-        def read_checked(offset: int, size: int, checksum: int) -> bytes:
-            try:
-                data = read(offset, size)
-            except FileNotFoundError:
-                raise LostBlocks(producer) from None
-            if len(data) != size or crc32(data) != checksum:
-                raise LostBlocks(producer)
-            return data
-
-        directory = read_checked(self.directory_offset, self.partitions * _ENTRY.size, self.digest)
-        manifest = marshal.loads(read_checked(*_ENTRY.unpack_from(directory, partition * _ENTRY.size)))
+        directory = read_checked(read, producer, self.directory_offset, self.partitions * _ENTRY.size, self.digest)
+        manifest = marshal.loads(read_checked(read, producer, *_ENTRY.unpack_from(directory, partition * _ENTRY.size)))
         return [Block(producer, sequence, [*map(Frame._make, frames)], read) for sequence, frames in manifest.items()]
 
 

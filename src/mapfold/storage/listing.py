@@ -8,8 +8,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 
 from mapfold.errors import InputError
-from mapfold.storage.input_file import InputFile as InputFile
-from mapfold.storage.input_file import is_hidden, visible_matches
+from mapfold.storage.input_file import InputFile, is_hidden, visible_matches
 from mapfold.storage.urls import as_local_path, is_url
 
 STANDARD_INPUT = "-"

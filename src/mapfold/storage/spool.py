@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mapfold.errors import InputError
-from mapfold.storage.listing import STANDARD_INPUT, InputFile
+from mapfold.storage.input_file import InputFile
+from mapfold.storage.listing import STANDARD_INPUT
 from mapfold.storage.scratch import writing
 
 

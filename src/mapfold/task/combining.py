@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from mapfold.errors import RecordError
-from mapfold.kernel.misuse import function_name, preview
+from mapfold.kernel.misuse import check_returned_records, function_name, generator_returned, preview
 from mapfold.kernel.native import decode_values, encode_key, encode_values
 from mapfold.task import context as running
 from mapfold.task.program import Reducer
@@ -49,7 +49,10 @@ def with_sorted_values(combiner: Reducer, value_order: Any) -> Reducer:
     def combine(key: Any, values: Iterator[Any]) -> Iterator[Any]:
         values = iter(values)
         while some := sorted(islice(values, _SORTED_AT_ONCE), key=order):
-            yield from combiner(key, iter(some))
+            records = combiner(key, iter(some))
+            check_returned_records(records, combiner)
+            if (returned := (yield from records)) is not None:
+                raise generator_returned(returned, combiner)
 
     combine.__name__ = function_name(combiner)
     return combine
@@ -61,7 +64,11 @@ def audit_combiner(combiner: Reducer, key: Any, values: Iterator[Any]) -> None:
     Only numbers are judged. Other results, such as lists, can differ and still be equally right.
     """
     some = list(islice(values, _AUDITED_VALUES))
-    some += some[:1] * (3 - len(some))
+    _audit(combiner, key, some + some[:1] * (3 - len(some)))
+    _audit(combiner, key, some[:1] * 3)  # A count that happens to be among the values cannot pass for a pick here.
+
+
+def _audit(combiner: Reducer, key: Any, some: list[Any]) -> None:
     captured = encode_values(some)
 
     def combine(values: list[Any]) -> list[Any]:

@@ -33,6 +33,8 @@ BUILT_IN = {
     "skipped.files": "Damaged files skipped",
     "tasks.retried": "Attempts that failed or were lost, and ran again",
     "tasks.backups": "Backup attempts started for stragglers",
+    "tasks.local": "Attempts that ran on a machine that holds their input",
+    "tasks.remote": "Attempts that had such a machine, but ran elsewhere",
     "tasks.resumed": "Tasks taken over from an earlier run",
 }
 

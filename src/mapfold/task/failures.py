@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import traceback
 from typing import Literal
@@ -32,6 +33,8 @@ def failure_from(error: BaseException) -> Failure:
 def is_engine_code(filename: str) -> bool:
     if filename.startswith(_PACKAGE):
         return not filename.startswith(_BUNDLED_JOBS)
+    if filename == contextlib.__file__:  # The engine's own errors pass through it.
+        return True
     return "mapfold/kernel/" in filename and filename.endswith((".pyx", ".pxi"))
 
 
