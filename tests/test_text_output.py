@@ -22,7 +22,7 @@ class Colour(enum.Enum):
 
 def written(record):
     file = io.BytesIO()
-    sink = TextOutput().sink(file, 1024)
+    sink = TextOutput().sink(file.writelines, 1024)
     sink.add(record)
     sink.close()
     return file.getvalue()

@@ -11,7 +11,7 @@ from mapfold.aggregators import Aggregator
 from mapfold.driver.events import JobResult
 from mapfold.engine import PathName, current_engine
 from mapfold.errors import UsageError
-from mapfold.formats.base import OutputFormat
+from mapfold.formats.output import OutputFormat
 from mapfold.formats.text import TextOutput
 from mapfold.kernel.native import decode_values
 from mapfold.plan import logical

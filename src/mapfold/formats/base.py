@@ -1,4 +1,4 @@
-"""The interfaces between the engine and its inputs and outputs."""
+"""The interfaces between the engine and its inputs."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
-from mapfold.kernel.native import Sink
 from mapfold.sizes import KB, MB
 
 
@@ -68,14 +67,6 @@ class Source(ABC):
 
     @abstractmethod
     def describe(self) -> str: ...
-
-
-class OutputFormat(ABC):
-    suffix: str = ""
-
-    @abstractmethod
-    def sink(self, file: BinaryIO, batch_size: int) -> Sink:
-        """Where one part's records go."""
 
 
 def default_split_size(total: int) -> int:

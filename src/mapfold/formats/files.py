@@ -33,6 +33,14 @@ class InputFormat(ABC):
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
         """The records whose first byte is at `start` or later, and before `end` if there is one."""
 
+    def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
+        """Runs in the driver. A format overrides this if it must look into a file to know where records start."""
+        if file.size <= split_size or not self.splittable or codec_for(file.name):
+            return [FilePiece(self, file)]
+        count = -(-file.size // split_size)
+        edges = [file.size * index // count for index in range(count + 1)]
+        return [FilePiece(self, file, start, end) for start, end in pairwise(edges)]
+
 
 class FilePiece(Piece):
     def __init__(self, format: InputFormat, file: InputFile, start: int = 0, end: int | None = None) -> None:
@@ -79,16 +87,9 @@ class FileSource(Source):
         )
         total = sum(_expanded_size(file, file.size) for file in files)
         split_size = options.split_size or default_split_size(total + _OPENING_COST * len(files))
-        pieces = [piece for file in files for piece in self._cut(file, split_size)]
+        pieces = [piece for file in files for piece in self._format.cut(file, split_size)]
         folders = folders_among(self._paths)
         return Splits(_pack(pieces, split_size), total, folders + [file.path for file in files])
-
-    def _cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
-        if file.size <= split_size or not self._format.splittable or codec_for(file.name):
-            return [FilePiece(self._format, file)]
-        count = -(-file.size // split_size)
-        edges = [file.size * index // count for index in range(count + 1)]
-        return [FilePiece(self._format, file, start, end) for start, end in pairwise(edges)]
 
 
 def _expanded_size(file: InputFile, size: int) -> int:

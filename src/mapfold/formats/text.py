@@ -5,14 +5,15 @@ from __future__ import annotations
 import codecs
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from mapfold.errors import DamagedFile, UsageError
-from mapfold.formats.base import Batch, OutputFormat, Unreadable
+from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.files import InputFormat
-from mapfold.kernel.native import LineSink, Sink, split_lines
+from mapfold.formats.output import LineFormat
+from mapfold.kernel.native import LineSink, Sink, encode_line, split_lines
 from mapfold.sizes import KB, MB
 
 MAX_LINE_LENGTH = 16 * MB
@@ -171,6 +172,11 @@ class _Decoder:
         return self._newlines.decode(text, final) if self._newlines else text
 
 
-class TextOutput(OutputFormat):
-    def sink(self, file: BinaryIO, batch_size: int) -> Sink:
-        return LineSink(file.write, batch_size)
+class TextOutput(LineFormat):
+    name = "text"
+
+    def encode(self, record: Any) -> bytes:
+        return encode_line(record)
+
+    def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:
+        return LineSink(lambda lines: write([lines]), batch_size)

@@ -147,6 +147,12 @@ def decode_values(bytes frame not None):
     return values
 
 
+def encode_line(record):
+    cdef Buffer out
+    append_line(out, record)
+    return to_bytes(out.data, out.size)
+
+
 def split_lines(str text not None):
     return split_text(text)
 

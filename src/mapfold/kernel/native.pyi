@@ -8,6 +8,7 @@ def encode_key(key: Any, grouping: bool = False, depth: int = 0) -> bytes:
 
 def encode_values(values: Iterable[Any]) -> bytes: ...
 def decode_values(frame: bytes, /) -> list[Any]: ...
+def encode_line(record: Any, /) -> bytes: ...
 def split_lines(text: str, /) -> list[str]:
     """The same as `text.split("\\n")`."""
 
@@ -151,9 +152,11 @@ class Sink:
 
 @disjoint_base
 class ByteSink(Sink):
-    """Joins `bytes` records."""
+    """Joins `bytes` records, or what `prepare` makes of each record."""
 
-    def __init__(self, write: Callable[[bytes], object], batch_size: int) -> None: ...
+    def __init__(
+        self, write: Callable[[bytes], object], batch_size: int, prepare: Callable[[Any], Any] | None = None
+    ) -> None: ...
 
 @final
 class LineSink(ByteSink):

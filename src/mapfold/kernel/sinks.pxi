@@ -65,13 +65,16 @@ cdef class Sink:
 
 
 cdef class ByteSink(Sink):
-    cdef object write
+    cdef object write, prepare
 
-    def __init__(self, write, size_t batch_size):
+    def __init__(self, write, size_t batch_size, prepare=None):
         self.write = write
+        self.prepare = prepare
         self.batch_size = self.flush_size = batch_size
 
     cdef int stage(self, record) except -1:
+        if self.prepare is not None:
+            record = self.prepare(record)
         if type(record) is not bytes:
             raise misuse.not_bytes(record)
         self.staged.append(bytes_of(record), PyBytes_GET_SIZE(record))
@@ -92,5 +95,5 @@ cdef class LineSink(ByteSink):
 @cython.final
 cdef class ValueSink(ByteSink):
     cdef int stage(self, record) except -1:
-        append_value(self.staged, record)
+        append_value(self.staged, record if self.prepare is None else self.prepare(record))
         return 0

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
-from mapfold.errors import DamagedFile
+from mapfold.errors import DamagedFile, UsageError
 
 # Only for choosing splits and partitions: about what text gains.
 TYPICAL_RATIO = 4
@@ -15,8 +15,11 @@ TYPICAL_RATIO = 4
 
 class Codec(NamedTuple):
     name: str
+    suffix: str
     # Gives the decompressed stream, and the errors by which it reports damage.
     open: Callable[[BinaryIO], tuple[BinaryIO, tuple[type[Exception], ...]]]
+    # Gives a stream to write to. Closing it finishes the data, and leaves the file open.
+    compress: Callable[[BinaryIO], BinaryIO]
 
 
 def _open_gzip(stream: BinaryIO) -> tuple[BinaryIO, tuple[type[Exception], ...]]:
@@ -25,7 +28,21 @@ def _open_gzip(stream: BinaryIO) -> tuple[BinaryIO, tuple[type[Exception], ...]]
     return igzip.IGzipFile(fileobj=stream, mode="rb"), (EOFError, igzip.BadGzipFile, isal_zlib.error)  # type: ignore
 
 
-_BY_SUFFIX = {".gz": Codec("gzip", _open_gzip)}
+def _compress_gzip(file: BinaryIO) -> BinaryIO:
+    from isal import igzip
+
+    return igzip.IGzipFile("", "wb", fileobj=file, mtime=0)  # type: ignore
+
+
+_CODECS = [Codec("gzip", ".gz", _open_gzip, _compress_gzip)]
+_BY_SUFFIX = {codec.suffix: codec for codec in _CODECS}
+
+
+def codec_named(name: str) -> Codec:
+    for codec in _CODECS:
+        if codec.name == name:
+            return codec
+    raise UsageError(f"there is no compression called {name!r}; choose from {', '.join(c.name for c in _CODECS)}")
 
 
 def codec_for(name: str) -> Codec | None:

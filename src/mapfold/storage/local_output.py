@@ -14,13 +14,13 @@ from __future__ import annotations
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from mapfold.errors import OutputError
 from mapfold.sizes import MB
-from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_replaceable, overlaps
+from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_replaceable, is_job_file, overlaps
 from mapfold.storage.scratch import LockedFolder, writing
 
 
@@ -78,7 +78,9 @@ class LocalOutput(Output):
                     raise OutputError(f"{part.staged_at} changed before it was committed; run the job again")
             # Only now, because syncing is slow and can fail, and --resume looks for parts where they were staged.
             for part in parts:
-                os.rename(part.staged_at, new / part.name)
+                _move_in(part, new)
+            for folder in {parent for part in parts for parent in Path(part.name).parents[:-1]}:
+                _sync(new / folder)
             for name, content in {**extras, SUCCESS: b""}.items():
                 (new / name).write_bytes(content)
                 _sync(new / name)
@@ -106,7 +108,7 @@ class LocalOutput(Output):
             raise already_exists(self.name)
         if not self._target.is_dir() or self._target.is_mount():
             raise OutputError(f"{self.name} is a file or a mount point, which cannot be replaced; choose another path")
-        check_replaceable(self.name, [entry.name + "/" * entry.is_dir() for entry in self._target.iterdir()])
+        check_replaceable(self.name, list(_entries(self._target)))
         return True
 
     def _replace_with(self, new: Path) -> None:
@@ -123,6 +125,26 @@ def clear_abandoned_work(location: str) -> None:
     target = Path(location)
     if lock := LockedFolder.claim(_work_folder(target)):
         _leave(lock, target, keep=False)
+
+
+def _entries(folder: Path, prefix: str = "") -> Iterator[str]:
+    """The files below a folder, up to the first that no job wrote. An empty folder or a link counts as such."""
+    for entry in sorted(folder.iterdir()):
+        name = prefix + entry.name
+        is_branch = entry.is_dir() and not entry.is_symlink() and not entry.is_mount() and any(entry.iterdir())
+        for found in _entries(entry, f"{name}/") if is_branch else [name + "/" * entry.is_dir()]:
+            yield found
+            if not is_job_file(found):
+                return
+
+
+def _move_in(part: Part, folder: Path) -> None:
+    path = folder / part.name
+    if "/" in part.name:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            raise OutputError(f"two keys differ only in case, which this disk cannot tell apart in {part.name}")
+    os.rename(part.staged_at, path)
 
 
 def _work_folder(target: Path) -> Path:

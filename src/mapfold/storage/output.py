@@ -14,12 +14,13 @@ BAD_RECORDS = "_bad_records.jsonl"
 
 # Hadoop and Spark put a hidden checksum beside each file, and Finder leaves its own trace.
 _JOB_FILE = re.compile(rf"\.?(part-([mr]-)?\d{{5,}}([.-].*)?|{SUCCESS}(\.crc)?|{BAD_RECORDS})|\.DS_Store")
+_MAP_FILE_MEMBER = re.compile(r"/\.?(data|index)(\.crc)?$")
 
 
 class Part(NamedTuple):
     """A file that one attempt wrote to the staging area."""
 
-    name: str
+    name: str  # Its path within the output.
     staged_at: str
     size: int
     checksum: int
@@ -58,9 +59,14 @@ def overlaps(name: str, path: str) -> OutputError:
     return OutputError(f"the output {name} overlaps the input {path}; write it somewhere else")
 
 
+def is_job_file(entry: str) -> bool:
+    """By its path within the output. A MapFile's part is a folder."""
+    return bool(_JOB_FILE.fullmatch(_MAP_FILE_MEMBER.sub("", entry).rpartition("/")[2]))
+
+
 def check_replaceable(name: str, entries: Sequence[str]) -> None:
-    """`entries` are the names in the folder, with a slash after those that are folders."""
-    foreign = [entry for entry in entries if entry.endswith("/") or not _JOB_FILE.fullmatch(entry)]
+    """`entries` are the paths of the files below the folder."""
+    foreign = [entry for entry in entries if not is_job_file(entry)]
     if foreign or (entries and SUCCESS not in entries):
         reason = f"it holds {min(foreign)}" if foreign else f"it has no {SUCCESS}"
         raise OutputError(

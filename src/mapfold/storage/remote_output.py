@@ -106,7 +106,7 @@ class RemoteOutput(Output):
         names = [name for name in present if not name.startswith(ATTEMPTS)]
         if names and not self._overwrite:
             raise already_exists(self.name)
-        check_replaceable(self.name, [name + "/" * ("/" in name) for name in names if not generation_of(name)])
+        check_replaceable(self.name, [name for name in names if not generation_of(name)])
 
     def _publish(self, generation: int, entries: Sequence[Entry]) -> None:
         present = self._list()

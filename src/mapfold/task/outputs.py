@@ -72,8 +72,14 @@ class _PartOutput(Output):
     def __init__(self, output: WriteParts, spec: TaskSpec, attempt: str, batch_size: int) -> None:
         assert spec.options.staging is not None
         digits = max(5, len(str(spec.total - 1)))  # Parts must sort by name.
-        self._file = PartFile(spec.options.staging, f"part-{spec.number:0{digits}}{output.format.suffix}", attempt)
-        self.sink = output.format.sink(cast(BinaryIO, self._file), batch_size)
+        staging = spec.options.staging
+
+        def create(suffix: str) -> BinaryIO:
+            self._file = PartFile(staging, f"part-{spec.number:0{digits}}{suffix}", attempt)
+            return cast(BinaryIO, self._file)
+
+        self._writer = output.format.open(create, spec.memory // 2)
+        self.sink = output.format.sink(self._writer.write, batch_size)
 
     def bytes_written(self) -> int:
         return self._file.tell()
@@ -82,6 +88,7 @@ class _PartOutput(Output):
         return {**super().counters(), "output.bytes": self._file.tell()}
 
     def finish(self, result: TaskResult) -> TaskResult:
+        self._writer.close()
         return result._replace(part=self._file.finish())
 
     def discard(self) -> None:
@@ -135,7 +142,8 @@ class _BlockFile(io.RawIOBase):
 
 class _FormattedOutput(_BlockOutput):
     def __init__(self, output: KeepFormatted, writer: RunFileWriter, frame_size: int) -> None:
-        super().__init__(writer, output.format.sink(cast(BinaryIO, _BlockFile(writer)), frame_size))
+        part = output.format.open(lambda _: cast(BinaryIO, _BlockFile(writer)), frame_size)
+        super().__init__(writer, output.format.sink(part.write, frame_size))
 
     def counters(self) -> dict[str, int]:
         return {**super().counters(), "output.bytes": self._writer.size}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from mapfold.formats.base import OutputFormat
+from mapfold.formats.output import OutputFormat
 from mapfold.kernel.native import Codec, PythonKeys, PythonValues
 
 Reducer = Callable[[Any, Iterator[Any]], Any]

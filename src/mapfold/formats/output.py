@@ -1,0 +1,88 @@
+"""The interface of an output format. The engine decides which files there are, and the format what is in them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from mapfold.kernel.native import ByteSink, Sink, ValueSink, decode_values
+from mapfold.storage.compression import codec_named
+
+if TYPE_CHECKING:
+    from mapfold.aggregators import Aggregator
+
+# Makes one of a part's files, given what follows the part's name: ".csv", say, or "/data" for a part that is a folder.
+Create = Callable[[str], BinaryIO]
+
+
+class PartWriter(ABC):
+    """Writes one part. Its files cannot seek, and are closed for it."""
+
+    @abstractmethod
+    def write(self, rows: list[Any]) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Called only if the task succeeds."""
+
+
+class OutputFormat(ABC):
+    """It travels to the workers by pickle."""
+
+    name: str
+    concatenates = False  # Its parts, joined end to end, are one valid file.
+
+    def encode(self, record: Any) -> Any:
+        """The picklable row for a record. Whatever can be wrong with one record is raised here, so that the error
+        names its file and line, and it can be skipped."""
+        return record
+
+    @abstractmethod
+    def open(self, create: Create, memory: int) -> PartWriter:
+        """`memory` is how many bytes the writer may hold."""
+
+    def survey(self) -> Aggregator[Any, OutputFormat] | None:
+        """For a format that must see all records before it writes any. The result is the format to write with."""
+        return None
+
+    def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:
+        return ValueSink(lambda frame: write(decode_values(frame)), batch_size, self.encode)
+
+
+class LineFormat(OutputFormat):
+    """A format whose rows are bytes, which follow a header. A whole part may be compressed."""
+
+    suffix = ""
+    header = b""
+    concatenates = True
+
+    def __init__(self, compression: str | None = None) -> None:
+        self.compression = compression and codec_named(compression).name
+
+    @abstractmethod
+    def encode(self, record: Any) -> bytes:
+        """With its line end."""
+
+    def open(self, create: Create, memory: int) -> PartWriter:
+        if not self.compression:
+            return _LineWriter(create(self.suffix), self.header, owns_file=False)
+        codec = codec_named(self.compression)
+        return _LineWriter(codec.compress(create(self.suffix + codec.suffix)), self.header, owns_file=True)
+
+    def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:
+        return ByteSink(lambda lines: write([lines]), batch_size, self.encode)
+
+
+class _LineWriter(PartWriter):
+    def __init__(self, file: BinaryIO, header: bytes, owns_file: bool) -> None:
+        self._file = file
+        self._owns_file = owns_file
+        file.write(header)
+
+    def write(self, rows: list[bytes]) -> None:
+        self._file.write(b"".join(rows))
+
+    def close(self) -> None:
+        if self._owns_file:
+            self._file.close()
