@@ -1,0 +1,73 @@
+"""The formats by name and by extension. A format's options are the keyword parameters of its constructor."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, Literal, NamedTuple
+
+from mapfold.errors import UsageError
+from mapfold.formats.files import InputFormat
+from mapfold.formats.output import OutputFormat
+from mapfold.storage.compression import codec_for
+
+Side = Literal["input", "output"]
+
+
+class Entry(NamedTuple):
+    """Classes are named as `module:Class` within this package, and imported on use."""
+
+    name: str
+    extensions: tuple[str, ...]
+    input: str | None
+    output: str | None
+    magic: tuple[bytes, ...] = ()  # How its files start, for those whose name does not tell.
+
+
+FORMATS = (
+    # The first is the default.
+    Entry("text", (".txt", ".text", ".log"), "text:TextInput", "text:TextOutput"),
+)
+
+
+def names(side: Side) -> list[str]:
+    return [entry.name for entry in FORMATS if getattr(entry, side)]
+
+
+def by_extension(path: str) -> Entry | None:
+    """In any case, and before a compression suffix."""
+    stem = os.path.splitext(path)[0] if codec_for(path) else path
+    extension = os.path.splitext(stem)[1].lower()
+    return next((entry for entry in FORMATS if extension in entry.extensions), None)
+
+
+def format_class(name: str, side: Side) -> type[Any]:
+    """For a name in the table, or a user's `module:Class`."""
+    base = InputFormat if side == "input" else OutputFormat
+    if ":" not in name:
+        if name.lower() not in names(side):
+            raise UsageError(
+                f"there is no {side} format called {name!r}; "
+                f"choose from {', '.join(names(side))}, or name your own as module:Class"
+            )
+        name = f"{__package__}.{next(getattr(entry, side) for entry in FORMATS if entry.name == name.lower())}"
+    module, _, attribute = name.partition(":")
+    try:
+        found = getattr(import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise UsageError(f"cannot load the {side} format {name}: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UsageError(f"the {side} format {name} must be a subclass of mapfold.{base.__name__}")
+    return found
+
+
+def create(kind: type[Any], options: Mapping[str, Any]) -> Any:
+    signature = inspect.signature(kind)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        known = f"its options are {', '.join(signature.parameters)}" if signature.parameters else "it has no options"
+        raise UsageError(f"the {getattr(kind, 'name', kind.__name__)} format: {error}; {known}") from None
+    return kind(**options)
