@@ -14,17 +14,20 @@ from __future__ import annotations
 import os
 import shutil
 import threading
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from mapfold.errors import OutputError
 from mapfold.sizes import MB
-from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_replaceable, is_job_file, overlaps
+from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_apart, check_replaceable, is_job_file
 from mapfold.storage.scratch import LockedFolder, writing
 
 
-class LocalOutput(Output):
+class StagedBeside(Output):
+    """The lock, the staging area and the clean-up, which a folder and a single file share."""
+
     def __init__(self, name: str, overwrite: bool) -> None:
         self.name = name
         self._target = Path(name).expanduser().resolve()
@@ -38,10 +41,7 @@ class LocalOutput(Output):
         self.staging = str(self._work / "attempts")
 
     def check_apart_from(self, inputs: Iterable[str]) -> None:
-        inside = os.path.join(self.location, "")
-        for path in inputs:
-            if os.path.join(path, "").startswith(inside) or inside.startswith(os.path.join(path, "")):
-                raise overlaps(self.name, path)
+        check_apart(self.name, self._claimed_paths(), inputs)
 
     def open(self, keep_staged: bool) -> None:
         with writing(self.name):
@@ -65,43 +65,54 @@ class LocalOutput(Output):
         if part.size > MB:
             self._syncs[part.staged_at] = _Sync(part.staged_at)
 
-    def commit(self, parts: Sequence[Part], extras: Mapping[str, bytes]) -> None:
-        new = self._work / "new"
-        with writing(self.name):
-            new.mkdir()
-            for part in parts:
-                if part.staged_at in self._syncs:
-                    self._syncs.pop(part.staged_at).wait()
-                else:
-                    _sync(part.staged_at)
-                if os.path.getsize(part.staged_at) != part.size:
-                    raise OutputError(f"{part.staged_at} changed before it was committed; run the job again")
-            # Only now, because syncing is slow and can fail, and --resume looks for parts where they were staged.
-            for part in parts:
-                _move_in(part, new)
-            for folder in {parent for part in parts for parent in Path(part.name).parents[:-1]}:
-                _sync(new / folder)
-            for name, content in {**extras, SUCCESS: b""}.items():
-                (new / name).write_bytes(content)
-                _sync(new / name)
-            _sync(new)
-            if self._check_target():
-                self._replace_with(new)
-            else:
-                os.rename(new, self._target)
-            _sync(self._target.parent)
-
     def close(self, keep_staged: bool) -> None:
-        for sync in self._syncs.values():
-            sync.join()
+        for thread in self._syncs.values():
+            thread.join()
         if self._lock is not None:
             _leave(self._lock, self._target, keep_staged or self._has_earlier_work)
         for parent in self._created_parents:
             with suppress(OSError):
                 parent.rmdir()  # Succeeds only if nothing was committed inside.
 
+    def _claimed_paths(self) -> list[str]:
+        return [self.location]
+
+    def _make_durable(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            if part.staged_at in self._syncs:
+                self._syncs.pop(part.staged_at).wait()
+            else:
+                sync(part.staged_at)
+            if os.path.getsize(part.staged_at) != part.size:
+                raise OutputError(f"{part.staged_at} changed before it was committed; run the job again")
+
+    @abstractmethod
     def _check_target(self) -> bool:
         """Whether there is an output to replace."""
+
+
+class LocalOutput(StagedBeside):
+    def commit(self, parts: Sequence[Part], extras: Mapping[str, bytes]) -> None:
+        new = self._work / "new"
+        with writing(self.name):
+            new.mkdir()
+            self._make_durable(parts)
+            # Only now, because syncing is slow and can fail, and --resume looks for parts where they were staged.
+            for part in parts:
+                _move_in(part, new)
+            for folder in {parent for part in parts for parent in Path(part.name).parents[:-1]}:
+                sync(new / folder)
+            for name, content in {**extras, SUCCESS: b""}.items():
+                (new / name).write_bytes(content)
+                sync(new / name)
+            sync(new)
+            if self._check_target():
+                self._replace_with(new)
+            else:
+                os.rename(new, self._target)
+            sync(self._target.parent)
+
+    def _check_target(self) -> bool:
         if not self._target.exists():
             return False
         if not self._overwrite:
@@ -166,7 +177,7 @@ def _leave(lock: LockedFolder, target: Path, keep: bool) -> None:
     lock.unlock() if keep else lock.remove()
 
 
-def _sync(path: Path | str) -> None:
+def sync(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -185,7 +196,7 @@ class _Sync(threading.Thread):
 
     def run(self) -> None:
         try:
-            _sync(self._path)
+            sync(self._path)
         except OSError as error:
             self._error = error
 

@@ -1,4 +1,4 @@
-"""What every kind of output folder has in common."""
+"""What every kind of output has in common."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mapfold.errors import OutputError
+from mapfold.storage.urls import canonical, display_name
 
 SUCCESS = "_SUCCESS"
 BAD_RECORDS = "_bad_records.jsonl"
+EXTRAS = (BAD_RECORDS,)
 
 # Hadoop and Spark put a hidden checksum beside each file, and Finder leaves its own trace.
 _JOB_FILE = re.compile(rf"\.?(part-([mr]-)?\d{{5,}}([.-].*)?|{SUCCESS}(\.crc)?|{BAD_RECORDS})|\.DS_Store")
@@ -27,7 +29,7 @@ class Part(NamedTuple):
 
 
 class Output(ABC):
-    """A folder that appears whole or not at all. Tasks write under `staging`, and the driver commits."""
+    """A folder or file that appears whole or not at all. Tasks write under `staging`, and the driver commits."""
 
     name: str  # As the user wrote it.
     location: str  # The same however it was written.
@@ -40,6 +42,10 @@ class Output(ABC):
     @abstractmethod
     def open(self, keep_staged: bool) -> None:
         """Claim the output, repair what an earlier run left, and refuse what may not be replaced."""
+
+    def extra_path(self, name: str) -> str:
+        """Where `commit` puts this extra, for a person to read."""
+        return f"{self.name.rstrip('/')}/{name}"
 
     def expect(self, part: Part) -> None:  # noqa: B027
         """A hint that this part is likely to be committed."""
@@ -55,8 +61,23 @@ def already_exists(name: str) -> OutputError:
     return OutputError(f"the output {name} already exists; choose another path, or replace it with --overwrite")
 
 
-def overlaps(name: str, path: str) -> OutputError:
-    return OutputError(f"the output {name} overlaps the input {path}; write it somewhere else")
+def check_apart(name: str, claimed: Iterable[str], inputs: Iterable[str]) -> None:
+    """Refuse an input that is, holds or lies inside one of the paths that the output may replace."""
+    folders = [f"{path.rstrip('/')}/" for path in map(canonical, claimed)]
+    for path in inputs:
+        other = f"{canonical(path).rstrip('/')}/"
+        if any(other.startswith(folder) or folder.startswith(other) for folder in folders):
+            raise OutputError(f"the output {name} overlaps the input {display_name(path)}; write it somewhere else")
+
+
+def beside(file: str, extra: str) -> str:
+    """The path of a single file's extra. Its name is hidden, so a job that reads the folder skips it."""
+    folder, slash, name = file.rpartition("/")
+    return f"{folder}{slash}_{name}.{extra.removeprefix('_')}"
+
+
+def not_a_file(name: str) -> OutputError:
+    return OutputError(f"{name} is not a regular file, so a single file will not replace it; choose another path")
 
 
 def is_job_file(entry: str) -> bool:

@@ -1,4 +1,4 @@
-"""Chooses the kind of output folder from its path."""
+"""Chooses the kind of output from its path."""
 
 from __future__ import annotations
 
@@ -6,19 +6,24 @@ from contextlib import suppress
 
 from mapfold.errors import UsageError
 from mapfold.storage import local_output
+from mapfold.storage.local_file_output import LocalFileOutput
 from mapfold.storage.output import Output
-from mapfold.storage.urls import as_local_path, is_url
+from mapfold.storage.urls import as_local_path, display_name, is_url
 
 
-def output_at(path: str, overwrite: bool) -> Output:
+def output_at(path: str, overwrite: bool, single_file: bool = False) -> Output:
+    """With `single_file`, the path becomes one ordinary file, and `commit` takes exactly one part."""
     if not path:
-        raise UsageError("the output path is empty; name a folder")
+        raise UsageError(f"the output path is empty; name a {'file' if single_file else 'folder'}")
     path = as_local_path(path)
-    if is_url(path):
-        from mapfold.storage.remote_output import RemoteOutput
+    if single_file and path.endswith("/"):
+        raise UsageError(f"the output {display_name(path)} ends with a slash; a single file needs a file's name")
+    if not is_url(path):
+        return (LocalFileOutput if single_file else local_output.LocalOutput)(path, overwrite)
+    from mapfold.storage.remote_file_output import RemoteFileOutput
+    from mapfold.storage.remote_output import RemoteOutput
 
-        return RemoteOutput(path, overwrite)
-    return local_output.LocalOutput(path, overwrite)
+    return (RemoteFileOutput if single_file else RemoteOutput)(path, overwrite)
 
 
 def clear_abandoned_work(location: str) -> None:

@@ -22,7 +22,7 @@ from mapfold.storage.manifest import (
     manifest_name,
     read_manifest,
 )
-from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_replaceable, overlaps
+from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_apart, check_replaceable
 from mapfold.storage.remote import Store
 from mapfold.storage.urls import display_name
 
@@ -41,10 +41,7 @@ class RemoteOutput(Output):
         self.location = self.name.rstrip("/")
 
     def check_apart_from(self, inputs: Iterable[str]) -> None:
-        inside = _comparable(self.location)
-        for path in map(display_name, inputs):
-            if _comparable(path).startswith(inside) or inside.startswith(_comparable(path)):
-                raise overlaps(self.name, path)
+        check_apart(self.name, [self.location], inputs)
 
     def open(self, keep_staged: bool) -> None:
         with self._store.writing():
@@ -129,8 +126,3 @@ class RemoteOutput(Output):
 
         with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
             list(pool.map(remove, names))
-
-
-def _comparable(url: str) -> str:
-    """Without the protocol, since s3 and s3a, or gs and gcs, name the same store."""
-    return url.rpartition("://")[2].rstrip("/") + "/"

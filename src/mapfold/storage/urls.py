@@ -6,6 +6,8 @@ import os
 import re
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]*://", re.IGNORECASE)
+_CHAIN = re.compile(r"[a-z]+(://.*)?::[a-z0-9]+://")
+_ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
 _PASSWORD = re.compile(r"(?<=://)[^/\s:]*:\S*@|(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(://\S*?\?)[\w.-]+=[^\s'\"]*")
 _SECRET_VARIABLE = re.compile(r"SECRET|TOKEN|PASSWORD|CREDENTIAL|_KEY(_ID)?$|CONNECTION_STRING", re.IGNORECASE)
@@ -23,6 +25,14 @@ def as_local_path(path: str) -> str:
 
 def display_name(path: str) -> str:
     return _QUERY.sub(r"\1...", _PASSWORD.sub("", path)) if is_url(path) else path
+
+
+def canonical(path: str) -> str:
+    """The same for each spelling of one place."""
+    if not is_url(path):
+        return path
+    protocol, _, rest = display_name(path.rpartition("::")[2] if _CHAIN.match(path) else path).partition("://")
+    return f"{_ALIASES.get(protocol, protocol)}://{rest.strip('/')}" if rest else path
 
 
 def without_credentials(message: str, url: str) -> str:
