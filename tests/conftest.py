@@ -10,6 +10,7 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 from real_clusters import ray_cluster, spark_cluster  # noqa: F401
+from real_postgres import postgres_server, postgres_url  # noqa: F401
 
 import mapfold as mf
 

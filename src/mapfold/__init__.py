@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mapfold.driver.events import JobResult, Progress, Skipped
     from mapfold.engine import Engine
     from mapfold.errors import InputError, JobError, MapfoldError, OutputError, RecordError, UsageError
-    from mapfold.sources import from_items, read_text
+    from mapfold.sources import from_items, read_database, read_parquet, read_text
     from mapfold.task.broadcast import Broadcast, broadcast
     from mapfold.task.context import Context, context
     from mapfold.task.counters import counter
@@ -42,6 +42,8 @@ __all__ = [
     "context",
     "counter",
     "from_items",
+    "read_database",
+    "read_parquet",
     "read_text",
 ]
 

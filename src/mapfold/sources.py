@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from mapfold.dataset import Dataset
 from mapfold.formats.files import FileSource, Paths
@@ -33,3 +33,38 @@ def read_text(
     return Dataset(
         Read(FileSource(paths, TextInput(delimiter, encoding, parse_size(max_line_length, "max_line_length"))))
     )
+
+
+def read_parquet(
+    paths: Paths, columns: Sequence[str] | None = None, *, nanoseconds: bool = False
+) -> Dataset[dict[str, Any]]:
+    """The rows of Parquet files. A folder named `day=2024-01-31` adds a column of text.
+
+    Args:
+        columns: Only these are read.
+        nanoseconds: Give columns of times in nanoseconds as integers. Python's own times stop at microseconds.
+    """
+    from mapfold.formats.parquet.input import ParquetInput
+
+    return Dataset(Read(FileSource(paths, ParquetInput(columns, nanoseconds))))
+
+
+def read_database(
+    url: str,
+    table: str | tuple[str, ...] | None = None,
+    split_by: str | None = None,
+    *,
+    query: str | None = None,
+    parameters: Sequence[Any] = (),
+    columns: Sequence[str] | None = None,
+) -> Dataset[dict[str, Any]]:
+    """The rows of a table, or of a query, in a SQLite, PostgreSQL or DuckDB database.
+
+    Args:
+        url: `sqlite:///file.db`, `duckdb:///file.duckdb` or `postgresql://user@host/name`.
+        split_by: Tasks read ranges of this column, in order, with NULLs last. Without it, one task reads all rows.
+        parameters: Values for the query's placeholders: `?` in SQLite, and `$1` in the others.
+    """
+    from mapfold.formats.database.input import DatabaseSource
+
+    return Dataset(Read(DatabaseSource(url, table, split_by, query, columns, parameters)))

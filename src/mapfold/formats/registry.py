@@ -29,6 +29,7 @@ class Entry(NamedTuple):
 FORMATS = (
     # The first is the default.
     Entry("text", (".txt", ".text", ".log"), "text:TextInput", "text:TextOutput"),
+    Entry("parquet", (".parquet", ".pq"), "parquet.input:ParquetInput", "parquet.output:ParquetOutput", (b"PAR1",)),
 )
 
 

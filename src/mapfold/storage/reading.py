@@ -15,12 +15,12 @@ from mapfold.storage.urls import is_url
 
 
 @contextmanager
-def open_input(file: InputFile, on_read: Callable[[int], None]) -> Iterator[BinaryIO]:
+def open_input(file: InputFile, on_read: Callable[[int], None], decompress: bool = True) -> Iterator[BinaryIO]:
     """The file's contents, decompressed if its name says so. `on_read` hears of each read from storage."""
     with _open_stored(file) as stored:
         stream = cast(BinaryIO, _Listed(stored, file, on_read))
         codec = codec_for(file.name)
-        if codec is None:
+        if codec is None or not decompress:
             yield stream
         else:
             with decompressing(stream, codec, file.name) as decompressed:

@@ -1,0 +1,1 @@
+"""Tables of SQLite, PostgreSQL and DuckDB databases, as input and output."""

@@ -1,0 +1,138 @@
+"""PostgreSQL, through psycopg.
+
+The driver exports a snapshot and keeps its transaction open, and every task reads from that snapshot. The open
+transaction touches no table, so it blocks nobody. In return, a table may be truncated or rewritten meanwhile, which
+snapshots do not hide; tasks notice that by the table's file number.
+"""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+from mapfold.errors import InputError, UsageError
+from mapfold.extras import require
+from mapfold.formats.database.base import Database, Row, TableName, standard_type
+from mapfold.formats.schema.types import Type
+
+_URL = re.compile(r"(?:[^:@/?]*(?::(?P<password>[^@/?]*))?@)?(?P<place>[^@?]*)(?:\?(?P<options>[^@]*))?", re.S)
+_LONGEST_NAME = 63
+_CONNECT_SECONDS = 30
+_SETTINGS = """
+    SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres';
+    SET LOCAL extra_float_digits = 3; SET LOCAL synchronize_seqscans = off; SET LOCAL cursor_tuple_fraction = 1;
+    SET LOCAL idle_in_transaction_session_timeout = 0
+"""
+# pg_class is read as of the snapshot, while the functions see the present. Users' tables have numbers from 16384.
+_REWRITTEN = """
+    SELECT l.relation::regclass::text FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
+    WHERE l.pid = pg_backend_pid() AND l.relation >= 16384
+    AND (pg_identify_object('pg_class'::regclass, l.relation, 0)).type IN ('table', 'materialized view')
+    AND c.relfilenode IS DISTINCT FROM coalesce(pg_relation_filenode(l.relation), 0)
+"""
+_COLUMNS = """
+    SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+"""
+
+
+class _Snapshot:
+    """Lasts as long as the driver's own copy, which the job's plan holds."""
+
+    def __init__(self, exporter: Any) -> None:
+        weakref.finalize(self, exporter.close)
+        self.name: str = exporter.execute("SELECT pg_export_snapshot()").fetchone()[0]
+
+    def adopt(self, connection: Any) -> None:
+        sql = require("psycopg.sql", "postgres")
+        connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(self.name))
+
+
+class Postgres(Database):
+    def __init__(self, address: str) -> None:
+        """`address` is the URL after its scheme."""
+        if not (parts := _URL.fullmatch(address)):
+            # There is no telling where the password ends, and libpq would quote a part of it as the host.
+            raise UsageError("in a PostgreSQL URL's password or options, write @ as %40, / as %2F and ? as %3F")
+        self._url = f"postgresql://{address}"
+        self.name = f"postgresql://{parts['place']}"
+        options = [option.partition("=") for option in (parts["options"] or "").split("&")]
+        secrets = [parts["password"], *(value for name, _, value in options if re.search("password|secret", name))]
+        self._secrets = [form for secret in secrets if secret for form in (secret, unquote(secret))]
+
+    @contextmanager
+    def connect(self, writable: bool) -> Iterator[Any]:
+        with closing(self._begin(writable)) as connection:
+            yield connection
+
+    def _begin(self, writable: bool) -> Any:
+        psycopg = require("psycopg", "postgres")
+        defaults = {"connect_timeout": _CONNECT_SECONDS, "fallback_application_name": "mapfold"}
+        options = defaults | psycopg.conninfo.conninfo_to_dict(self._url) | {"client_encoding": "utf8"}
+        # Raw cursors take $1, and leave a % in a name or a query alone.
+        connection = psycopg.connect(**options, cursor_factory=psycopg.RawCursor, prepare_threshold=None)
+        connection.server_cursor_factory = psycopg.RawServerCursor
+        if not writable:
+            connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
+        connection.execute(_SETTINGS)
+        return connection
+
+    def error_type(self) -> type[Exception]:
+        kind: type[Exception] = require("psycopg", "postgres").Error
+        return kind
+
+    def scrub(self, message: str) -> str:
+        for secret in (self._url, *self._secrets):
+            message = message.replace(secret, "...")
+        return message
+
+    def quote(self, name: str) -> str:
+        quoted = super().quote(name)
+        if len(name.encode()) > _LONGEST_NAME:
+            raise UsageError(f"PostgreSQL would cut the name {name!r} to {_LONGEST_NAME} bytes; use a shorter one")
+        return quoted
+
+    @contextmanager
+    def snapshot(self) -> Iterator[tuple[Any, Any]]:
+        snapshot = _Snapshot(self._begin(writable=False))
+        with self.connect(writable=False) as connection:
+            snapshot.adopt(connection)
+            yield connection, snapshot
+
+    @contextmanager
+    def stream(self, snapshot: Any, query: str, parameters: Sequence[Any]) -> Iterator[Any]:
+        with self.connect(writable=False) as connection:
+            if snapshot is not None:
+                snapshot.adopt(connection)
+            with connection.cursor("mapfold") as cursor:
+                cursor.execute(query, parameters)
+                if table := connection.execute(_REWRITTEN).fetchone():
+                    raise InputError(f"the table {table[0]} was truncated or replaced while the job ran; run it again")
+                yield cursor
+
+    def tie_breakers(self, columns: Sequence[str]) -> Sequence[str]:
+        return [f'CAST(ROW({", ".join(columns)}) AS TEXT) COLLATE "C"']  # Some types, such as json, have no order.
+
+    def column_types(self, connection: Any, table: TableName) -> dict[str, str] | None:
+        return dict(connection.execute(_COLUMNS, [self.quote_table(table)])) or None
+
+    def sql_type(self, column: Type) -> str:
+        return standard_type(column, "JSONB")
+
+    def adapter(self, column: Type) -> Callable[[Any], Any] | None:
+        return _without_nul if column.kind == "str" else super().adapter(column)
+
+    def insert(self, connection: Any, table: str, row: Type, rows: Iterable[Row]) -> None:
+        with connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for values in rows:
+                copy.write_row(values)
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("PostgreSQL's text cannot hold a NUL character; store it as bytes")
+    return text

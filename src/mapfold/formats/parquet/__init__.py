@@ -1,0 +1,1 @@
+"""Parquet files, through pyarrow, which is imported on first use."""

@@ -1,0 +1,83 @@
+"""Reads what a user gave as `schema=`."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import typing
+from collections.abc import Mapping
+from types import NoneType, UnionType
+from typing import Any
+
+from mapfold.errors import UsageError
+from mapfold.formats.schema.types import MAX_DEPTH, NO_FIELDS, UNKNOWN, Type
+from mapfold.formats.schema.values import KINDS
+
+# A mapping of names to types, a dataclass, a NamedTuple, a TypedDict or a pyarrow schema.
+Schema = Any
+
+
+def declared(schema: Schema | None) -> Type:
+    """The type of a row. What the schema leaves open, such as a Decimal's scale, is not yet settled."""
+    if schema is None:
+        return NO_FIELDS
+    if _is_arrow(schema) and isinstance(schema, sys.modules["pyarrow"].Schema):
+        from mapfold.formats.schema.arrow import from_arrow_fields
+
+        row = from_arrow_fields(schema, "")
+    elif (annotations := _annotations(schema)) is not None:
+        row = _struct(annotations, "", 0)
+    else:
+        raise UsageError(f"schema must map names to types, as in {{'name': str, 'age': int}}; not {schema!r}")
+    if not row.children:
+        raise UsageError("the schema has no columns; name some, or leave it out to have them inferred")
+    return row
+
+
+def _is_arrow(value: Any) -> bool:
+    return type(value).__module__.startswith("pyarrow")
+
+
+def _annotations(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    if not isinstance(value, type):
+        return None
+    if dataclasses.is_dataclass(value):
+        hints = typing.get_type_hints(value)
+        return {field.name: hints[field.name] for field in dataclasses.fields(value)}
+    return typing.get_type_hints(value) if hasattr(value, "_fields") or typing.is_typeddict(value) else None
+
+
+def _struct(annotations: Mapping[Any, Any], prefix: str, depth: int) -> Type:
+    for name in annotations:
+        if not isinstance(name, str):
+            raise UsageError(f"the names in a schema must be text, not {name!r}")
+    return Type("struct", children={name: _type(hint, prefix + name, depth + 1) for name, hint in annotations.items()})
+
+
+def _type(hint: Any, path: str, depth: int) -> Type:
+    if depth > MAX_DEPTH:
+        raise UsageError(f"the schema nests more than {MAX_DEPTH} deep at {path!r}")
+    if _is_arrow(hint) and isinstance(hint, sys.modules["pyarrow"].DataType):
+        from mapfold.formats.schema.arrow import from_arrow
+
+        return from_arrow(hint, path)
+    if annotations := _annotations(hint):
+        return _struct(annotations, f"{path}.", depth)
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin in (typing.Union, UnionType) and len(arguments) == 2 and NoneType in arguments:
+        return _type(arguments[arguments[0] is NoneType], path, depth)
+    if origin is Any:
+        return UNKNOWN
+    if origin is list or (origin is tuple and arguments[1:] == (...,)):
+        return Type("list", children={"item": _type(arguments[0], f"{path}[]", depth + 1) if arguments else UNKNOWN})
+    if origin is dict and len(arguments) == 2:
+        key, value = (_type(argument, f"{path}[]", depth + 1) for argument in arguments)
+        return Type("map", children={"key": key, "value": value})
+    if isinstance(origin, type) and origin is not NoneType and (kind := KINDS.get(origin)):
+        return Type(kind, settled=kind not in ("decimal", "datetime", "struct"))
+    raise UsageError(
+        f"the schema gives {path!r} the type {hint!r}, which no column has; use bool, int, float, Decimal, str, "
+        "bytes, date, time, datetime, timedelta, UUID, list[...], dict[..., ...] or a mapping of names to types"
+    )
