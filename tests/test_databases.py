@@ -255,6 +255,6 @@ def test_sqlite_does_not_turn_nan_into_null(tmp_path):
 def test_database_urls_are_told_from_paths():
     assert all(map(is_database_url, ["sqlite:///a.db", "postgresql+psycopg://host/db", "DuckDB:///a", "mysql://h"]))
     assert not any(map(is_database_url, ["s3://bucket/a.db", "sqlite.db", "postgres/a.txt", None]))
-    for url in ("mysql://localhost/db", "sqlite://a.db", "sqlite:///:memory:", "a.db"):
+    for url in ("mysql://localhost/db", "sqlite://a.db", "sqlite:///:memory:", "sqlite:///a.db?mode=ro", "a.db"):
         with pytest.raises(mf.UsageError, match="sqlite:///"):
             mf.read_database(url, "t")

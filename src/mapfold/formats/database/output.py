@@ -5,6 +5,7 @@ No task touches the database, so retries, backups and killed workers cannot leav
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any
@@ -17,8 +18,6 @@ from mapfold.formats.schema.declaring import Schema, declared
 from mapfold.formats.schema.inferring import Survey
 from mapfold.formats.schema.types import Type
 from mapfold.kernel.misuse import preview
-
-_STAGING = "mapfold_staging"
 
 
 class TableOutput:
@@ -99,19 +98,20 @@ class TableOutput:
         for name in row.children:
             if name not in existing:
                 raise OutputError(f"{self._name} has no column {name!r}; it has {', '.join(existing)}")
-        connection.execute(f"CREATE TEMPORARY TABLE {_STAGING} ({self._definitions(row)})")
-        database.insert(connection, _STAGING, row, rows)
+        staging = f"mapfold_{os.urandom(8).hex()}"  # A temporary table hides any other of its name.
+        connection.execute(f"CREATE TEMPORARY TABLE {staging} ({self._definitions(row)})")
+        database.insert(connection, staging, row, rows)
         for name, column in row.children.items():
             quoted = database.quote(name)
             is_changed = database.is_changed_by(quoted, column, existing[name])
-            if found := connection.execute(f"SELECT {quoted} FROM {_STAGING} WHERE {is_changed} LIMIT 1").fetchall():
+            if found := connection.execute(f"SELECT {quoted} FROM {staging} WHERE {is_changed} LIMIT 1").fetchall():
                 raise OutputError(
                     f"the column {name!r} of {self._name} is {existing[name]}, which would not keep "
                     f"{preview(found[0][0])} as it is; convert the value, or change the column"
                 )
         names = ", ".join(map(database.quote, row.children))
         values = ", ".join(database.cast(database.quote(name), existing[name]) for name in row.children)
-        connection.execute(f"INSERT INTO {self._quoted} ({names}) SELECT {values} FROM {_STAGING}")
+        connection.execute(f"INSERT INTO {self._quoted} ({names}) SELECT {values} FROM {staging}")
 
 
 class RecordCheck:

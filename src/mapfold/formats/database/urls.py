@@ -42,6 +42,6 @@ def database_at(url: str) -> Database:
 
 
 def _file_path(scheme: str, rest: str) -> str:
-    if not rest.startswith("/") or rest in ("/", "/:memory:"):
-        raise UsageError(f"the URL must name a file, as {scheme}:///relative/path or {scheme}:////absolute/path")
+    if not rest.startswith("/") or rest in ("/", "/:memory:") or "?" in rest:
+        raise UsageError(f"the URL must name just a file, as {scheme}:///relative/path or {scheme}:////absolute/path")
     return os.path.abspath(os.path.expanduser(rest[1:]))

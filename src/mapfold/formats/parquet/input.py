@@ -144,7 +144,8 @@ class _Decoder:
                     "pass nanoseconds=True to read such columns as integers"
                 ) from None
         try:
-            return list(array.to_pylist(maps_as_pydicts="strict"))
+            # The option makes pyarrow several times slower, even where there is no map.
+            return list(array.to_pylist(maps_as_pydicts="strict" if "map<" in str(array.type) else None))
         except (ValueError, OverflowError, KeyError, TypeError) as error:
             raise InputError(
                 f"the column {name!r} has a value that Python cannot hold ({error}); leave it out with columns="
