@@ -151,7 +151,8 @@ class Engine:
             backend.close()
 
     def plan(self, root: logical.Node, ending: TaskOutput) -> Plan:
-        options = SplitOptions(self.settings.split_size, self.settings.limit, self._spool_path)
+        settings = self.settings
+        options = SplitOptions(settings.split_size, settings.limit, self._spool_path, settings.skip_damaged_files)
         return make_plan(root, ending, options, self.settings.partitions)
 
     @contextmanager

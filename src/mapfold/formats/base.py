@@ -50,6 +50,7 @@ class SplitOptions(NamedTuple):
     split_size: int | None
     limit: int | None  # Only this many records will be read.
     spool_folder: Callable[[], Path]
+    skip_damaged: bool = False
 
 
 class Splits(NamedTuple):

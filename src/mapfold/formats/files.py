@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -14,13 +15,14 @@ from mapfold.sizes import KB
 from mapfold.storage.compression import TYPICAL_RATIO, codec_for
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.listing import folders_among, list_files
-from mapfold.storage.reading import open_input
+from mapfold.storage.reading import codec_of, estimate_contents, open_input
 from mapfold.storage.spool import Spool
 from mapfold.storage.urls import display_name
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _OPENING_COST = 4 * KB  # Opening a file takes about as long as reading this much of one.
+_MOST_SHARES = 8  # A compressed file is cut only if it is more than this fraction of the input.
 
 
 class InputFormat(ABC):
@@ -28,16 +30,26 @@ class InputFormat(ABC):
     unit: str = "line"
     splittable: bool = False
     one_record_per_line: bool = False
+    finds_damage: bool = False  # It can raise DamagedFile for one range of a file and not for another.
 
     @abstractmethod
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
-        """The records whose first byte is at `start` or later, and before `end` if there is one."""
+        """The records whose first byte is at `start` or later, and before `end` if there is one.
+
+        The size of a compressed file's contents is not known, so there either may lie past the end of the stream.
+        """
+
+    def select(self, files: list[InputFile]) -> list[InputFile]:
+        """Runs in the driver. Those of the listed files that hold records."""
+        return files
 
     def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
         """Runs in the driver. A format overrides this if it must look into a file to know where records start."""
-        if file.size <= split_size or not self.splittable or codec_for(file.name):
+        if _expanded_size(file, file.size) <= split_size or not self.splittable:
             return [FilePiece(self, file)]
-        count = -(-file.size // split_size)
+        count = -(-_expanded_size(file, file.size) // split_size)
+        if codec := codec_of(file):
+            return _cut_compressed(self, file, min(count, codec.max_pieces))
         edges = [file.size * index // count for index in range(count + 1)]
         return [FilePiece(self, file, start, end) for start, end in pairwise(edges)]
 
@@ -63,6 +75,32 @@ class FilePiece(Piece):
         return f"{self.name}, bytes {self.start:,} to {self.start + self.size:,}"
 
 
+class _CompressedPiece(FilePiece):
+    """A range of a compressed file's contents. Its task decompresses all that comes before, and drops it."""
+
+    def __init__(self, format: InputFormat, file: InputFile, start: int, end: int | None, index: int, count: int):
+        super().__init__(format, file, start, end)
+        self.size = file.size * (index + 1) // count - file.size * index // count
+        self._index = index
+        self._count = count
+
+    def read(self, on_read: Callable[[int], None]) -> Iterator[Batch | Unreadable]:
+        return super().read(lambda size: on_read(size // (self._index + 1)))
+
+    def describe(self) -> str:
+        return f"{self.name}, share {self._index + 1} of {self._count}"
+
+
+def _cut_compressed(format: InputFormat, file: InputFile, count: int) -> list[FilePiece]:
+    """The last piece has no end, so a wrong estimate costs only balance."""
+    size = estimate_contents(file) if count > 1 else 0
+    if size < count:
+        return [FilePiece(format, file)]
+    starts = [size * index // count for index in range(count)]
+    ranges = zip(starts, [*starts[1:], None], strict=True)
+    return [_CompressedPiece(format, file, start, end, index, count) for index, (start, end) in enumerate(ranges)]
+
+
 class FileSource(Source):
     def __init__(self, paths: Paths, format: InputFormat) -> None:
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths
@@ -85,15 +123,25 @@ class FileSource(Source):
             self._paths,
             lambda path: self._spool.copy(path, options.spool_folder, None if codec_for(path) else max_lines),
         )
+        files = self._format.select(files)
         total = sum(_expanded_size(file, file.size) for file in files)
         split_size = options.split_size or default_split_size(total + _OPENING_COST * len(files))
-        pieces = [piece for file in files for piece in self._format.cut(file, split_size)]
+        compressed_split_size = max(split_size, -(-total // _MOST_SHARES))
+        if options.skip_damaged:
+            # A file can be dropped whole only by a task that reads all of it.
+            compressed_split_size = sys.maxsize
+        plain_split_size = sys.maxsize if options.skip_damaged and self._format.finds_damage else split_size
+        pieces = [
+            piece
+            for file in files
+            for piece in self._format.cut(file, compressed_split_size if codec_of(file) else plain_split_size)
+        ]
         folders = folders_among(self._paths)
         return Splits(_pack(pieces, split_size), total, folders + [file.path for file in files])
 
 
 def _expanded_size(file: InputFile, size: int) -> int:
-    return size * TYPICAL_RATIO if codec_for(file.name) else size
+    return size * TYPICAL_RATIO if codec_of(file) else size
 
 
 def _pack(pieces: Iterable[FilePiece], split_size: int) -> list[Split]:

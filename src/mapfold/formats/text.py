@@ -113,19 +113,18 @@ class TextInput(InputFormat):
                 yield lines
 
     def _own_bytes(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[bytes]:
-        if end is None:
-            while block := stream.read(self._block_size):
-                yield block
-            return
         position = start
         for block in self._rest_of_record(stream, start) if start else ():
             position += len(block)
-            if position >= end:
+            if end is not None and position >= end:
                 return
-        stream.seek(position)
-        for offset in range(position, end, self._block_size):
-            yield stream.read(min(self._block_size, end - offset))
-        yield from self._rest_of_record(stream, end)
+        if start:
+            stream.seek(position)
+        while block := stream.read(self._block_size if end is None else min(self._block_size, end - position)):
+            position += len(block)
+            yield block
+        if position == end:
+            yield from self._rest_of_record(stream, position)
 
     def _rest_of_record(self, stream: BinaryIO, offset: int) -> Iterator[bytes]:
         """The bytes from `offset` to the start of the first record at or after it."""

@@ -13,6 +13,7 @@ class InputFile(NamedTuple):
     size: int  # Bytes appended after the listing are not read, so every attempt sees the same records.
     version: int  # Changes when the file is rewritten.
     spooled: bool = False  # A copy of a stream, which only the driver's machine has.
+    is_plain: bool = False  # Not compressed as a whole, whatever its name says.
 
 
 def is_hidden(name: str) -> bool:

@@ -4,27 +4,65 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
 from typing import Any, BinaryIO, cast
 
-from mapfold.errors import InputError
-from mapfold.storage.compression import codec_for, decompressing
+from mapfold.errors import DamagedFile, InputError
+from mapfold.sizes import MB
+from mapfold.storage.compression import Codec, Corrupt, codec_for
+from mapfold.storage.compression.streams import DecompressedReader, read_ahead
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.urls import is_url
 
+_SAMPLE = 8 * MB
 
-@contextmanager
-def open_input(file: InputFile, on_read: Callable[[int], None], decompress: bool = True) -> Iterator[BinaryIO]:
+
+def codec_of(file: InputFile) -> Codec | None:
+    return None if file.is_plain else codec_for(file.name)
+
+
+def open_input(file: InputFile, on_read: Callable[[int], None], decompress: bool = True) -> BinaryIO:
     """The file's contents, decompressed if its name says so. `on_read` hears of each read from storage."""
-    with _open_stored(file) as stored:
-        stream = cast(BinaryIO, _Listed(stored, file, on_read))
-        codec = codec_for(file.name)
-        if codec is None or not decompress:
-            yield stream
-        else:
-            with decompressing(stream, codec, file.name) as decompressed:
-                yield decompressed
+    stored = _Listed(_open_stored(file), file, on_read)
+    codec = codec_of(file) if decompress else None
+    return cast(BinaryIO, stored if codec is None else _Decompressed(stored, codec, file.name))
+
+
+def estimate_contents(file: InputFile) -> int:
+    """About how many bytes a compressed file holds, judging by its start. It is 0 if that is damaged."""
+    codec = codec_of(file)
+    assert codec is not None
+    size = 0
+    with _Listed(_open_stored(file), file, lambda size: None) as stored:
+        try:
+            for chunk in codec.decode(stored.read):
+                size += len(chunk)
+                if size >= _SAMPLE:
+                    return file.size * size // stored.tell()
+        except Corrupt:
+            return 0
+    return size
+
+
+class _Decompressed(DecompressedReader):
+    def __init__(self, stored: _Listed, codec: Codec, name: str) -> None:
+        def chunks() -> Generator[bytes]:
+            stored.seek(0)
+            try:
+                yield from read_ahead(codec.decode(stored.read))
+            except Corrupt as error:
+                raise DamagedFile(
+                    f"{name} is truncated, damaged or not {codec.name} ({error}); "
+                    "fetch it again, or leave such files out with --skip-damaged-files"
+                ) from None
+
+        super().__init__(chunks)
+        self.name = name
+        self._stored = stored
+
+    def close(self) -> None:
+        super().close()
+        self._stored.close()
 
 
 def _open_stored(file: InputFile) -> io.RawIOBase:
@@ -57,6 +95,7 @@ class _Listed(io.RawIOBase):
 
     def __init__(self, stored: io.RawIOBase, file: InputFile, on_read: Callable[[int], None]) -> None:
         self._stored = stored
+        self.name = file.name
         self._file = file
         self._on_read = on_read
         self._position = 0
@@ -88,3 +127,7 @@ class _Listed(io.RawIOBase):
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
+
+    def close(self) -> None:
+        self._stored.close()
+        super().close()

@@ -1,0 +1,111 @@
+"""Snappy and LZ4. Hadoop's framing is written; it and each codec's standard framing are read.
+
+A Hadoop frame is a 32-bit count of its uncompressed bytes, and chunks until they are all given.
+A chunk is a 32-bit size and one raw block. All are big-endian, and there is no checksum and no end mark.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from mapfold.sizes import MB
+from mapfold.storage.compression.members import decode_members
+from mapfold.storage.compression.streams import Compressor, Corrupt, Read
+
+_LARGEST_CHUNK = 32 * MB  # Hadoop's are 256 kB unless it is configured otherwise.
+# The most input for which the result is sure to fit in Hadoop's buffer.
+_SNAPPY_INPUT, _LZ4_INPUT = 218_422, 261_100
+_LZ4_BEST_RATIO = 255
+_LZ4_MAGIC = b"\x04\x22\x4d\x18"
+_SNAPPY_MAGIC = b"\xff\x06\x00\x00sNaPpY"
+
+
+def decode_snappy(read: Read) -> Iterator[bytes]:
+    import cramjam
+
+    def expand(chunk: bytes, most: int) -> bytes:
+        if cramjam.snappy.decompress_raw_len(chunk) > most:
+            raise Corrupt("a chunk is larger than its frame")
+        return bytes(cramjam.snappy.decompress_raw(chunk))
+
+    head = read(4)
+    try:
+        if head != _SNAPPY_MAGIC[:4]:
+            yield from _decode_hadoop(head, read, expand)
+            return
+        while head:
+            chunk = _whole(head, 4) + _exactly(read, int.from_bytes(head[1:], "little"))
+            # Chunks are independent, so each can pass for a stream, and the library verifies its checksum.
+            yield bytes(cramjam.snappy.decompress(_SNAPPY_MAGIC + chunk))
+            head = read(4)
+    except cramjam.DecompressionError as error:
+        raise Corrupt(error) from None
+
+
+def decode_lz4(read: Read) -> Iterator[bytes]:
+    from lz4 import block, frame
+
+    def expand(chunk: bytes, most: int) -> bytes:
+        try:
+            return bytes(block.decompress(chunk, uncompressed_size=min(most, len(chunk) * _LZ4_BEST_RATIO)))
+        except block.LZ4BlockError:
+            raise Corrupt("a chunk cannot be decoded") from None
+
+    head = read(4)
+    if head == _LZ4_MAGIC:
+        return decode_members(read, frame.LZ4FrameDecompressor, RuntimeError, head)
+    return _decode_hadoop(head, read, expand)
+
+
+def _decode_hadoop(head: bytes, read: Read, expand: Callable[[bytes, int], bytes]) -> Iterator[bytes]:
+    while head:
+        owed = int.from_bytes(_whole(head, 4))
+        while owed:
+            size = int.from_bytes(_exactly(read, 4))
+            if not 0 < size <= _LARGEST_CHUNK:
+                raise Corrupt(f"a chunk claims {size:,} bytes")
+            chunk = expand(_exactly(read, size), min(owed, _LARGEST_CHUNK))
+            owed -= len(chunk)
+            yield chunk
+        head = read(4)
+
+
+def _exactly(read: Read, size: int) -> bytes:
+    return _whole(read(size), size)
+
+
+def _whole(data: bytes, size: int) -> bytes:
+    if len(data) < size:
+        raise Corrupt("it ends in the middle of the data")
+    return data
+
+
+class _HadoopFramer:
+    """Writes no empty frame: Hadoop takes one for the end, and would miss any file joined on after it."""
+
+    def __init__(self, compress: Callable[[bytes], bytes], largest_input: int) -> None:
+        self._compress = compress
+        self._largest_input = largest_input
+
+    def compress(self, data: bytes) -> bytes:
+        parts = []
+        for start in range(0, len(data), self._largest_input):
+            plain = data[start : start + self._largest_input]
+            chunk = self._compress(plain)
+            parts += [len(plain).to_bytes(4), len(chunk).to_bytes(4), chunk]
+        return b"".join(parts)
+
+    def flush(self) -> bytes:
+        return b""
+
+
+def snappy_compressor() -> Compressor:
+    import cramjam
+
+    return _HadoopFramer(lambda data: bytes(cramjam.snappy.compress_raw(data)), _SNAPPY_INPUT)
+
+
+def lz4_compressor() -> Compressor:
+    from lz4 import block
+
+    return _HadoopFramer(lambda data: block.compress(data, store_size=False), _LZ4_INPUT)

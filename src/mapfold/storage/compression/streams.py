@@ -1,0 +1,138 @@
+"""File objects over a codec's chunks."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, BinaryIO, Protocol
+
+from mapfold.sizes import KB, MB
+
+Read = Callable[[int], bytes]  # Gives fewer bytes than asked only at the end.
+
+_WRITE_BLOCK = 256 * KB
+_LOOK_BEHIND = 128 * KB
+_CHUNKS_AHEAD = 2
+_SMALLEST_READ_AHEAD = MB
+
+
+class Corrupt(Exception):
+    """The bytes are not what the codec writes."""
+
+
+class Compressor(Protocol):
+    def compress(self, data: bytes, /) -> bytes: ...
+    def flush(self) -> bytes: ...
+
+
+class CompressedWriter(io.RawIOBase):
+    """Feeds the compressor blocks of one size, since what it writes can depend on how its input was cut."""
+
+    def __init__(self, file: BinaryIO, compressor: Compressor) -> None:
+        self._file = file
+        self._compressor = compressor
+        self._pending = bytearray()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._pending += data
+        while len(self._pending) >= _WRITE_BLOCK:
+            self._file.write(self._compressor.compress(bytes(self._pending[:_WRITE_BLOCK])))
+            del self._pending[:_WRITE_BLOCK]
+        return memoryview(data).nbytes
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._file.write(self._compressor.compress(bytes(self._pending)) + self._compressor.flush())
+
+    def __del__(self) -> None:
+        """Data that was abandoned must not be given a valid ending."""
+
+
+class DecompressedReader(io.RawIOBase):
+    """Never gives a short read before the end. Seeking decompresses up to the place, afresh if it is far back."""
+
+    def __init__(self, open_chunks: Callable[[], Generator[bytes]]) -> None:
+        self._open_chunks = open_chunks
+        self._chunks = open_chunks()
+        self._window = b""
+        self._window_end = self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_END:
+            while self._advance():
+                pass
+        self._position = offset + (0, self._position, self._window_end)[whence]
+        if self._position < self._window_end - len(self._window):
+            self._chunks.close()
+            self._chunks, self._window, self._window_end = self._open_chunks(), b"", 0
+        return self._position
+
+    def peek(self, size: int = io.DEFAULT_BUFFER_SIZE) -> bytes:
+        while self._position >= self._window_end:
+            if not self._advance():
+                return b""
+        start = len(self._window) - (self._window_end - self._position)
+        return self._window[start : start + max(size, KB)]
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = float("inf") if size is None or size < 0 else size
+        parts = []
+        while left and (part := self.peek(wanted := int(min(left, MB)))[:wanted]):
+            parts.append(part)
+            self._position += len(part)
+            left -= len(part)
+        return b"".join(parts)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._chunks.close()
+        super().close()
+
+    def _advance(self) -> bool:
+        chunk = next(self._chunks, None)
+        if chunk is None:
+            return False
+        is_skipped = self._window_end + _LOOK_BEHIND < self._position
+        self._window = chunk if is_skipped else self._window[-_LOOK_BEHIND:] + chunk
+        self._window_end += len(chunk)
+        return True
+
+
+def read_ahead(chunks: Iterator[bytes]) -> Generator[bytes]:
+    """The same chunks. Past the first megabyte a thread makes them, which the codecs do without the GIL."""
+    size = 0
+    for chunk in chunks:
+        yield chunk
+        size += len(chunk)
+        if size >= _SMALLEST_READ_AHEAD:
+            break
+    else:
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    def take() -> bytes | None:
+        return next(chunks, None)
+
+    thread = ThreadPoolExecutor(1, "mapfold-decompress")
+    try:
+        coming = [thread.submit(take) for _ in range(_CHUNKS_AHEAD)]
+        while (ready := coming.pop(0).result()) is not None:
+            coming.append(thread.submit(take))
+            yield ready
+    finally:
+        thread.shutdown(cancel_futures=True)
