@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import clusters
+import hadoop_files
 import local
 from make_data import DICTIONARY
 
@@ -16,6 +17,9 @@ SUITES = {
     "scaling": local.scaling,
     "memory": local.memory,
     "faults": local.faults,
+    "sequencefile": hadoop_files.sequencefile,
+    "small-files": hadoop_files.small_files,
+    "compressed": hadoop_files.compressed,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,

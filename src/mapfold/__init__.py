@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from mapfold.driver.events import JobResult, Progress, Skipped
     from mapfold.engine import Engine
     from mapfold.errors import InputError, JobError, MapfoldError, OutputError, RecordError, UsageError
-    from mapfold.sources import from_items, read_database, read_parquet, read_text
+    from mapfold.formats.hadoop.lookup import MapFile
+    from mapfold.sources import from_items, read_database, read_mapfile, read_parquet, read_sequencefile, read_text
     from mapfold.task.broadcast import Broadcast, broadcast
     from mapfold.task.context import Context, context
     from mapfold.task.counters import counter
@@ -27,6 +28,7 @@ __all__ = [
     "InputError",
     "JobError",
     "JobResult",
+    "MapFile",
     "MapfoldError",
     "Max",
     "Mean",
@@ -43,7 +45,9 @@ __all__ = [
     "counter",
     "from_items",
     "read_database",
+    "read_mapfile",
     "read_parquet",
+    "read_sequencefile",
     "read_text",
 ]
 
@@ -58,6 +62,7 @@ _MODULES = (
     "engine",
     "dataset",
     "sources",
+    "formats.hadoop.lookup",
 )
 
 if not TYPE_CHECKING:

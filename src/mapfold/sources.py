@@ -26,7 +26,7 @@ def read_text(
     """The lines of files, without their line ends.
 
     Args:
-        paths: Files, folders, globs, or "-" for standard input. Names that end in .gz are decompressed.
+        paths: Files, folders, globs, or "-" for standard input. Names such as .gz and .zst are decompressed.
         delimiter: What ends a record. By default LF, CRLF or CR.
         max_line_length: In characters. A longer line is a bad record.
     """
@@ -68,3 +68,28 @@ def read_database(
     from mapfold.formats.database.input import DatabaseSource
 
     return Dataset(Read(DatabaseSource(url, table, split_by, query, columns, parameters)))
+
+
+def read_sequencefile(
+    paths: Paths,
+    *,
+    form: str | tuple[str, str] = "python",
+    schema: tuple[str | None, str | None] | None = None,
+    max_record_size: int | str = "64MB",
+) -> Dataset[tuple[Any, Any]]:
+    """The (key, value) pairs of Hadoop's SequenceFiles.
+
+    Args:
+        form: "python" for values, "text" for what Java prints, or "raw" for serialized bytes. A pair sets the key's
+            and the value's apart.
+        schema: Writables to read in place of those that the files name, such as (None, "ArrayWritable[Text]").
+        max_record_size: Also limits a block's keys, and its values, once decompressed.
+    """
+    from mapfold.formats.hadoop.reading import SequenceFileInput
+
+    return Dataset(Read(FileSource(paths, SequenceFileInput(form, schema, max_record_size))))
+
+
+def read_mapfile(paths: Paths, **options: Any) -> Dataset[tuple[Any, Any]]:
+    """The pairs of Hadoop's MapFiles, or of folders of them, with the options of `read_sequencefile`."""
+    return read_sequencefile(paths, **options)

@@ -30,6 +30,14 @@ FORMATS = (
     # The first is the default.
     Entry("text", (".txt", ".text", ".log"), "text:TextInput", "text:TextOutput"),
     Entry("parquet", (".parquet", ".pq"), "parquet.input:ParquetInput", "parquet.output:ParquetOutput", (b"PAR1",)),
+    Entry(
+        "sequencefile",
+        (".seq", ".sequencefile"),
+        "hadoop.reading:SequenceFileInput",
+        "hadoop.writing:SequenceFileOutput",
+        (b"SEQ\x06",),
+    ),
+    Entry("mapfile", (".mapfile",), "hadoop.reading:SequenceFileInput", "hadoop.writing:MapFileOutput"),
 )
 
 

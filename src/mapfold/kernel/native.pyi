@@ -248,3 +248,36 @@ class CombiningCollector(Collector):
 
     @property
     def combined_records(self) -> int: ...
+
+SCALAR_WRITABLES: tuple[str, ...]  # A `kind` is an index into these.
+
+def read_scalar(kind: int, data: bytes, offset: int) -> tuple[Any, int]:
+    """The value, and the offset after it."""
+
+def read_scalars(kind: int, column: list[bytes]) -> list[Any]: ...
+def cut_records(data: bytes, sync_point: bytes, stop: int) -> tuple[list[bytes], list[bytes], int, int]:
+    """The keys and values of the whole records in `data`, the bytes that they took, and the bytes that the next needs.
+
+    The last is 0 at a sync point from offset `stop` on, and -1 at damage.
+    """
+
+class ScalarWriter:
+    def __init__(self, kind: int) -> None: ...
+    def __call__(self, value: Any) -> bytes: ...
+
+class BlockColumn:
+    """The keys, or the values, of a SequenceFile's block."""
+
+    def __init__(self, lengths: bytes, contents: bytes) -> None: ...
+    def take(self, count: int) -> list[bytes]: ...
+    def is_used_up(self) -> bool: ...
+
+class RecordBuffer:
+    """Serialized pairs, framed one after another or as the four sections of a block."""
+
+    count: int
+    size: int
+    def __init__(self, in_columns: bool) -> None: ...
+    def fill(self, rows: list[tuple[bytes, bytes]], start: int, full_size: int) -> int:
+        """Adds rows from `start` on until it is full, and gives the index of the first one left."""
+    def take(self) -> list[bytes]: ...
