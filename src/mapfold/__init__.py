@@ -7,7 +7,7 @@ from mapfold.version import VERSION as __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mapfold.aggregators import Aggregator, Collect, Count, Max, Mean, Min, Sum
-    from mapfold.dataset import Dataset
+    from mapfold.dataset import Dataset, join_all
     from mapfold.driver.events import JobResult, Progress, Skipped
     from mapfold.engine import Engine
     from mapfold.errors import InputError, JobError, MapfoldError, OutputError, RecordError, UsageError
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mapfold.task.broadcast import Broadcast, broadcast
     from mapfold.task.context import Context, context
     from mapfold.task.counters import counter
+    from mapfold.writes import Write, run, write_named
 
 __all__ = [
     "Aggregator",
@@ -39,16 +40,20 @@ __all__ = [
     "Skipped",
     "Sum",
     "UsageError",
+    "Write",
     "__version__",
     "broadcast",
     "context",
     "counter",
     "from_items",
+    "join_all",
     "read_database",
     "read_mapfile",
     "read_parquet",
     "read_sequencefile",
     "read_text",
+    "run",
+    "write_named",
 ]
 
 # Names load on first use, so that a worker never imports the driver. Lighter modules come first.
@@ -60,6 +65,7 @@ _MODULES = (
     "aggregators",
     "driver.events",
     "engine",
+    "writes",
     "dataset",
     "sources",
     "formats.hadoop.lookup",

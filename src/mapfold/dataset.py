@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
-from typing import Any, BinaryIO, Generic, Literal, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import islice
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 from mapfold.aggregators import Aggregator
-from mapfold.driver.events import JobResult
-from mapfold.engine import PathName, current_engine
+from mapfold.engine import current_engine
 from mapfold.errors import UsageError
-from mapfold.formats.output import OutputFormat
-from mapfold.formats.text import TextOutput
-from mapfold.kernel.native import decode_values
+from mapfold.kernel.misuse import function_name
 from mapfold.plan import logical
+from mapfold.plan.endings import Target
 from mapfold.plan.explain import explain
 from mapfold.settings import partition_count, whole_number
-from mapfold.storage.outputs import output_at
+from mapfold.task import operations
 from mapfold.task.combining import Fold
-from mapfold.task.program import Combining, CountRecords, Grouping, Hooks, KeepFormatted, KeepRecords, Step, WriteParts
+from mapfold.task.program import Combining, CountRecords, Grouping, Hooks, How, KeepRecords, Step
+from mapfold.writes import Writes
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
 
 
-class Dataset(Generic[T_co]):
+class Dataset(Writes, Generic[T_co]):
     """Made by a source such as `read_text`. Each method returns a new Dataset, and leaves this one as it is."""
 
     def __init__(self, node: logical.Node) -> None:
@@ -47,14 +46,29 @@ class Dataset(Generic[T_co]):
         """Calls the function once in each task, with an iterator over that task's records."""
         return self._then("map_partitions", function)
 
+    def map_values(self, function: Callable[[Any], Any]) -> Dataset[tuple[Any, Any]]:
+        """`(key, function(value))` from each pair. Unlike `map`, it lets the planner rely on the keys."""
+        _check_functions(function=function)
+        step = Step("map", partial(operations.map_value, function), f"map_values {function_name(function)}")
+        return self._with(step, keeps_keys=True)
+
+    def sample(self, fraction: float, seed: int = 0) -> Dataset[T_co]:
+        """Each record with that probability. The choice follows from this seed, the engine's and the splits."""
+        if not (isinstance(fraction, int | float) and 0 <= fraction <= 1):
+            raise UsageError(f"sample takes a fraction from 0 to 1, not {fraction!r}")
+        chooser = operations.Sampler(fraction, whole_number(seed, "seed", 0), self._samples_before())
+        return self._with(Step("filter", chooser, f"sample {fraction:g}"))
+
     def union(self, *others: Dataset[Any]) -> Dataset[Any]:
         """These records, then those of each other Dataset."""
         parents: list[logical.Node] = []
-        for dataset in (self, *others):
-            if not isinstance(dataset, Dataset):
-                raise UsageError(f"union takes Datasets, not {type(dataset).__name__}; wrap a list in from_items()")
-            parents += dataset.node.parents if isinstance(dataset.node, logical.Union) else [dataset.node]
-        return Dataset(logical.Union(tuple(parents)))
+        for node in _nodes("union", self, *others):
+            parents += node.parents if isinstance(node, logical.Union) else [node]
+        return Dataset(logical.Union(*parents))
+
+    def cache(self) -> Dataset[T_co]:
+        """Computed by the first action that needs it, and kept until the result or the engine goes."""
+        return Dataset(logical.Cached(self.node))
 
     def reduce(
         self,
@@ -89,7 +103,93 @@ class Dataset(Generic[T_co]):
             )
         fold = Fold(aggregator)
         combining = Combining(fold.accumulate, optional=False)
-        return Dataset(logical.Reduce((self.node,), Grouping(), fold.finish, combining, partition_count(partitions)))
+        partitions = partition_count(partitions)
+        return Dataset(logical.Reduce((self.node,), Grouping(), fold.finish, combining, partitions, keeps_keys=True))
+
+    def join(
+        self,
+        other: Dataset[Any],
+        how: How = "inner",
+        strategy: logical.Strategy | None = None,
+        *,
+        match_none: bool = False,
+        partitioner: Callable[[Any, int], int] | None = None,
+        partitions: int | None = None,
+    ) -> Dataset[tuple[Any, Any]]:
+        """`(key, (left, right))` for each two pairs with equal keys.
+
+        Args:
+            how: "left", "right" and "full" also give unmatched pairs, with None for the other side. "semi" gives the
+                left pairs that have a match, as they are, and "anti" those that have none.
+            strategy: "repartition", "broadcast" or "merge", in place of the planner's choice.
+            match_none: Let a key of None match None. By default it matches nothing, like SQL's NULL.
+        """
+        left, right = _nodes("join", self, other)
+        _check_functions(partitioner=partitioner)
+        _check_choice("how", how, get_args(How))
+        _check_choice("strategy", strategy, (None, *get_args(logical.Strategy)))
+        if strategy in ("broadcast", "merge") and (partitions or (partitioner and strategy == "broadcast")):
+            raise UsageError(f"a {strategy} join has no shuffle, so its parts cannot be chosen")
+        if strategy == "broadcast" and how == "full":
+            join = partial(Dataset.join, strategy=strategy, match_none=match_none)
+            matched = join(self, other, "semi").map_values(operations.nothing).distinct()
+            return join(self, other, "left").union(join(other, matched, "anti").map_values(operations.right_alone))
+        return Dataset(logical.Join(left, right, how, strategy, match_none, partitioner, partition_count(partitions)))
+
+    def cogroup(self, *others: Dataset[Any], partitions: int | None = None) -> Dataset[tuple[Any, tuple[Any, ...]]]:
+        """For each key of any of the Datasets, `(key, (values, values, ...))`, with a list from each."""
+        nodes = _nodes("cogroup", self, *others)
+        whole_number(len(nodes), "the number of Datasets in a cogroup", 1, 256)
+        reducer, partitions = operations.Cogroup(len(nodes)), partition_count(partitions)
+        return Dataset(logical.Reduce(nodes, Grouping(tagged=True), reducer, None, partitions, keeps_keys=True))
+
+    def distinct(self, key: Callable[[T_co], Any] | None = None, partitions: int | None = None) -> Dataset[T_co]:
+        """The first of each set of equal records, or of records with equal keys."""
+        _check_functions(key=key)
+        pairs = self._with(Step("map", partial(operations.keyed_for_distinct, key), "key each record"))
+        return pairs.reduce(operations.first_record, combiner=operations.first_pair, partitions=partitions)
+
+    def top(self, count: int, key: Callable[[T_co], Any] | None = None, smallest: bool = False) -> Dataset[T_co]:
+        """The greatest records, greatest first. Ties keep input order. Each task holds `count` records in memory."""
+        _check_functions(key=key)
+        return Dataset(logical.Sort(self.node, key, not smallest, 1, whole_number(count, "the number of records", 0)))
+
+    def iterate(
+        self,
+        step: Callable[[Dataset[Any]], Dataset[Any]],
+        until: float | Callable[[Dataset[Any], Dataset[Any]], object] | None = None,
+        max_rounds: int | None = None,
+        *,
+        distance: Callable[[Any, Any], float] | None = None,
+    ) -> Dataset[Any]:
+        """Replaces the records with `step(records)`, round after round. Actions within `step` join the same job.
+
+        Args:
+            until: By default it stops when a round changes nothing. With a number, when the distances between each
+                key's old and new value add up to no more. With a function, when `until(old, new)` is true.
+            max_rounds: Stop after this many in any case. Without it, a loop that has not ended by 1,000 fails.
+            distance: `f(old, new)` for two values. By default `abs(new - old)`.
+        """
+        from mapfold.iteration import Repeat
+
+        _check_functions(step=step, distance=distance)
+        return Dataset(logical.Deferred([self.node], Repeat(Dataset, step, until, max_rounds, distance)))
+
+    def iterate_changes(
+        self,
+        step: Callable[[Dataset[Any]], Dataset[Any]],
+        merge: Callable[[Any, Any], Any],
+        max_rounds: int | None = None,
+    ) -> Dataset[tuple[Any, Any]]:
+        """A loop over `(key, value)` records, in which `step` sees only those that the last round changed.
+
+        `step(changed)` gives pairs, and each key's value becomes `merge(value, given)`, which must be associative.
+        It stops when no value changes.
+        """
+        from mapfold.iteration import Propagate
+
+        _check_functions(step=step, merge=merge)
+        return Dataset(logical.Deferred([self.node], Propagate(Dataset, step, merge, max_rounds)))
 
     def sort(
         self, key: Callable[[T_co], Any] | None = None, reverse: bool = False, partitions: int | None = None
@@ -123,45 +223,68 @@ class Dataset(Generic[T_co]):
 
     def count(self) -> int:
         """The number of records."""
-        with current_engine().execute(self.node, CountRecords()) as (_, result):
-            return result.counters["output.records"]
+        with current_engine().execute([Target(self.node, CountRecords())]) as answers:
+            return answers.record_count(0)
 
     def explain(self) -> str:
-        """The stages that would run, in words."""
-        return explain(current_engine().plan(self.node, KeepRecords()))
-
-    def write_text(self, path: PathName, overwrite: bool = False) -> JobResult:
-        """Writes a line for each record into a new folder. A tuple's fields are joined by tabs."""
-        return self.write(path, TextOutput(), overwrite)
-
-    def write(self, path: PathName, format: OutputFormat, overwrite: bool = False) -> JobResult:
-        """Writes the records into a new folder, which appears whole or not at all."""
-        output = output_at(os.fspath(path), overwrite)
-        with current_engine().execute(self.node, WriteParts(format), output) as (_, result):
-            return result
-
-    def write_stream(self, stream: BinaryIO, format: OutputFormat) -> JobResult:
-        """Writes the parts one after another to an open binary file, once the whole job has succeeded."""
-        with current_engine().execute(self.node, KeepFormatted(format)) as (job, result):
-            for frame in job.frames():
-                stream.write(frame)
-            stream.flush()
-            return result
+        """The stages that would run, in words, with the planner's choices and its reasons."""
+        return explain(current_engine().plan([Target(self.node, KeepRecords())]))
 
     def __reduce__(self) -> Any:
         raise TypeError("a Dataset cannot be used inside a task; collect() it and pass it in with broadcast()")
 
     def _records(self, limit: int | None) -> Iterator[T_co]:
-        with current_engine().execute(self.node, KeepRecords(limit)) as (job, _):
-            yield from islice(chain.from_iterable(map(decode_values, job.frames())), limit)
+        with current_engine().execute([Target(self.node, KeepRecords(limit))]) as answers:
+            yield from islice(answers.records(0), limit)
+
+    def _with(self, step: Step, keeps_keys: bool = False) -> Dataset[Any]:
+        return Dataset(logical.PerRecord(self.node, step, keeps_keys))
+
+    def _samples_before(self) -> int:
+        """So that a sample of a sample draws other numbers."""
+        steps = (node.step for node in logical.ancestry([self.node]) if isinstance(node, logical.PerRecord))
+        return sum(isinstance(step.function, operations.Sampler) for step in steps)
 
     def _then(self, kind: Literal["map", "flat_map", "filter", "map_partitions"], function: Any) -> Dataset[Any]:
         if not callable(function):
             raise UsageError(f"{kind} takes a function, not {function!r}")
-        return Dataset(logical.PerRecord(self.node, Step(kind, function)))
+        return self._with(Step(kind, function))
+
+
+def join_all(
+    *inputs: tuple[Dataset[Any], Mapping[str, Callable[[Any], Any]]], partitions: int | None = None
+) -> Dataset[tuple[Any, ...]]:
+    """Joins Datasets on different keys in one shuffle, giving a tuple with one record of each.
+
+    Each input is `(dataset, {name: function of the record})`. Records match when they agree on every name that they
+    share, and None matches nothing. Put the largest first, and after it each one that shares a name with those before.
+    """
+    if len(inputs) < 2 or not all(isinstance(given, tuple) and isinstance(given[-1], Mapping) for given in inputs):
+        raise UsageError("join_all takes two or more inputs, each as (dataset, {name: function})")
+    keys = [named for _, named in inputs]
+    for place, named in enumerate(keys):
+        _check_functions(**named)
+        if lone := [name for name in named if sum(name in other for other in keys) == 1]:
+            raise UsageError(f"only input {place + 1} has the key {lone[0]!r}; check its spelling")
+        if place and not any(name in earlier for name in named for earlier in keys[:place]):
+            raise UsageError(f"input {place + 1} shares no key with those before it; change their order")
+    nodes = _nodes("join_all", *(dataset for dataset, _ in inputs))
+    return Dataset(logical.JoinAll(nodes, keys, partition_count(partitions)))
+
+
+def _nodes(method: str, *datasets: Any) -> tuple[logical.Node, ...]:
+    for dataset in datasets:
+        if not isinstance(dataset, Dataset):
+            raise UsageError(f"{method} takes Datasets, not {type(dataset).__name__}; wrap a list in from_items()")
+    return tuple(dataset.node for dataset in datasets)
+
+
+def _check_choice(name: str, given: Any, choices: tuple[Any, ...]) -> None:
+    if given not in choices:
+        raise UsageError(f"{name} must be one of {', '.join(filter(None, choices))}, not {given!r}")
 
 
 def _check_functions(**arguments: Any) -> None:
     for name, argument in arguments.items():
-        if not callable(argument) and (argument is not None or name == "reducer"):
+        if not callable(argument) and (argument is not None or name in ("reducer", "function", "step", "merge")):
             raise UsageError(f"{name} must be a function, not {argument!r}")

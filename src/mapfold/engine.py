@@ -5,31 +5,61 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from mapfold import machine
-from mapfold.backends.base import Backend
+from mapfold.backends.base import Backend, LostCache
 from mapfold.backends.registry import create_backend
+from mapfold.driver.caches import Caches
 from mapfold.driver.events import JobResult, Progress
-from mapfold.driver.job import Job
+from mapfold.driver.job import Job, Services
 from mapfold.errors import InputError, UsageError
 from mapfold.formats.base import SplitOptions
+from mapfold.kernel.native import decode_values
 from mapfold.log import log_line
-from mapfold.plan import logical
-from mapfold.plan.stages import Plan, make_plan
-from mapfold.settings import MIN_MEMORY, Settings, partition_count, whole_number
+from mapfold.plan.branches import Wave
+from mapfold.plan.endings import Target, plan_targets
+from mapfold.plan.planner import NeedsResults, Planner, PlanOptions, Runner, planning
+from mapfold.plan.rules import rules_without
+from mapfold.plan.stages import Plan
+from mapfold.settings import DEFAULT_BROADCAST_SIZE, MIN_MEMORY, Settings, partition_count, whole_number
 from mapfold.sizes import format_size, parse_size
 from mapfold.storage.output import Output
 from mapfold.storage.scratch import LockedFolder, create_scratch
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
-from mapfold.task.program import TaskOutput
+from mapfold.task.program import Hooks
 
 PathName = str | os.PathLike[str]
+T = TypeVar("T")
+
+
+class Answers(NamedTuple):
+    """What a job has computed, by the number of the target."""
+
+    runner: Runner
+    waves: list[list[Wave]]
+
+    @property
+    def result(self) -> JobResult:
+        """Empty for an action within a loop, whose counts go to the loop's job."""
+        return getattr(self.runner, "result", None) or JobResult(Counter(), 0.0, None, [])
+
+    def frames(self, target: int) -> Iterator[bytes]:
+        return chain.from_iterable(map(self.runner.frames, self.waves[target]))
+
+    def records(self, target: int) -> Iterator[Any]:
+        return chain.from_iterable(map(decode_values, self.frames(target)))
+
+    def record_count(self, target: int) -> int:
+        return sum(result.records for wave in self.waves[target] for result in self.runner.results(wave))
 
 
 class Engine:
@@ -47,6 +77,8 @@ class Engine:
         partitions: Parts for each shuffle that does not name its own. By default, from the input's size.
         seed: Seeds each task's `random` module and `context().seed`.
         limit: Read only this many records of each source, for a trial run.
+        broadcast_size: A join's side is sent to every worker if it is no larger than this, once encoded.
+        rules_off: Names of the planner's rules to do without, or "all".
         config: Text settings, for `context().config`.
         files: Side files, for `context().files`: paths, known by their last part, or a mapping of names to paths.
         max_bad_records: How many records that raise or cannot be parsed may be skipped.
@@ -73,6 +105,8 @@ class Engine:
         seed: int = 0,
         *,
         limit: int | None = None,
+        broadcast_size: int | str = DEFAULT_BROADCAST_SIZE,
+        rules_off: str | Iterable[str] = (),
         config: Mapping[str, str] | None = None,
         files: Iterable[PathName] | Mapping[str, PathName] = (),
         max_bad_records: int = 0,
@@ -108,6 +142,8 @@ class Engine:
             resume=resume,
             debug=debug,
             reports=tuple(map(_report_path, _as_list(report))),
+            broadcast_size=parse_size(broadcast_size, "broadcast_size"),
+            rules=rules_without(rules_off),
         )
         self.last_result: JobResult | None = None
         """The counters of the latest action, for those such as `collect` that return something else."""
@@ -118,6 +154,7 @@ class Engine:
         self._backend: Backend | None = None
         self._spool_folder: LockedFolder | None = None
         self._open_jobs: set[Job] = set()
+        self._caches = Caches(partial(self._run, ()), self._close_job)
         self._tokens: list[tuple[Any, Any]] = []
 
     def __enter__(self) -> Self:
@@ -140,6 +177,7 @@ class Engine:
         if os.getpid() != self._owner:
             return  # A forked child must leave its parent's workers and files alone.
         atexit.unregister(self.close)
+        self._caches.clear()
         while self._open_jobs:
             self._open_jobs.pop().close()
         with self._lock:
@@ -150,25 +188,67 @@ class Engine:
         if backend:
             backend.close()
 
-    def plan(self, root: logical.Node, ending: TaskOutput) -> Plan:
+    def plan(self, targets: Sequence[Target]) -> Plan:
+        """Without running anything, and so only as far as estimates go."""
+        planner = Planner(self.plan_options(), None)
+        try:
+            plan_targets(planner, targets)
+        except NeedsResults:
+            planner.plan.is_complete = False
+        return planner.plan
+
+    def plan_options(self) -> PlanOptions:
         settings = self.settings
-        options = SplitOptions(settings.split_size, settings.limit, self._spool_path, settings.skip_damaged_files)
-        return make_plan(root, ending, options, self.settings.partitions)
+        splitting = SplitOptions(settings.split_size, settings.limit, self._spool_path, settings.skip_damaged_files)
+        return PlanOptions(
+            lambda source: source.split(splitting),
+            splitting,
+            settings.partitions,
+            settings.broadcast_size,
+            settings.rules,
+        )
+
+    def services(self) -> Services:
+        return Services(self.settings, self._started_backend(), self._log, self._progress, self._caches.get)
 
     @contextmanager
-    def execute(
-        self, root: logical.Node, ending: TaskOutput, output: Output | None = None
-    ) -> Iterator[tuple[Job, JobResult]]:
+    def execute(self, targets: Sequence[Target], outputs: Sequence[Output] = ()) -> Iterator[Answers]:
         """Runs a job. Its records can be read until the block ends."""
-        backend = self._started_backend()
-        job = Job(self.plan(root, ending), output, self.settings, backend, self._log, self._progress)
-        self._open_jobs.add(job)
+        if (planner := planning.get()) and not outputs:
+            yield Answers(planner.running(), plan_targets(planner, targets, is_final=False))
+            return
+        self._caches.drop_unreachable()
         try:
-            self.last_result = result = job.run()
-            yield job, result
+            job, waves = self._run(outputs, lambda planner: plan_targets(planner, targets))
+        except LostCache:
+            self._caches.clear()
+            job, waves = self._run(outputs, lambda planner: plan_targets(planner, targets))
+        try:
+            self.last_result = job.result
+            yield Answers(job, waves)
         finally:
-            self._open_jobs.discard(job)
-            job.close()
+            self._close_job(job)
+
+    def _run(
+        self, outputs: Sequence[Output], plan: Callable[[Planner], T], hooks: Hooks | None = None
+    ) -> tuple[Job, T]:
+        """The job is left open if it succeeds."""
+        job = Job(self.plan_options()._replace(hooks=hooks or Hooks()), outputs, self.services())
+        self._open_jobs.add(job)
+        token = planning.set(None)
+        try:
+            with job.carried_out() as planner:
+                planned = plan(planner)
+        except BaseException:
+            self._close_job(job)
+            raise
+        finally:
+            planning.reset(token)
+        return job, planned
+
+    def _close_job(self, job: Job) -> None:
+        self._open_jobs.discard(job)
+        job.close()
 
     def __reduce__(self) -> Any:
         raise TypeError("an Engine cannot be used inside a task")
@@ -177,6 +257,7 @@ class Engine:
         with self._lock:
             if os.getpid() != self._owner:
                 self._owner, self._backend, self._spool_folder, self._open_jobs = os.getpid(), None, None, set()
+                self._caches = Caches(partial(self._run, ()), self._close_job)
             if self._backend is None:
                 self._backend = create_backend(self.settings)
                 atexit.register(self.close)

@@ -19,6 +19,10 @@ class DamagedFile(InputError):
     """A file is truncated or corrupt, so that no later record in it can be trusted."""
 
 
+class NotAligned(InputError):
+    """The inputs of a merge join are not sorted and partitioned alike. No one record is to blame."""
+
+
 class OutputError(MapfoldError):
     """The output, or a scratch file, cannot be written."""
 

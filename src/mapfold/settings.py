@@ -13,6 +13,7 @@ from mapfold.sizes import KB, MB
 MIN_MEMORY = 32 * KB
 MIN_TASK_MEMORY = 4 * MB
 MAX_PARTITIONS = 100_000
+DEFAULT_BROADCAST_SIZE = 32 * MB
 DEFAULT_TASK_TIMEOUT = 600.0
 
 
@@ -36,6 +37,8 @@ class Settings(NamedTuple):
     resume: bool
     debug: bool
     reports: tuple[Path, ...]
+    broadcast_size: int
+    rules: frozenset[str]
 
 
 def whole_number(value: int, name: str, least: int, most: int | None = None) -> int:

@@ -305,13 +305,14 @@ FINGERPRINTS = """
 import os, sys
 import mapfold as mf
 from mapfold.driver.fingerprint import fingerprint
+from mapfold.plan.endings import Target
 from mapfold.task.program import CountRecords
 
 engine = mf.Engine()
 for source in sys.stdin.read().split("\\0"):
     if not os.fork():
         exec(source)
-        print(fingerprint(engine.plan(job.node, CountRecords()), engine.settings))
+        print(fingerprint(engine.plan([Target(job.node, CountRecords())]).stages, engine.settings))
         break
     assert not os.wait()[1]
 """

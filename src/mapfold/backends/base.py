@@ -1,6 +1,6 @@
 """The boundary between the driver and a backend.
 
-The driver submits one wave of stages at a time. A stage is also the handle to its own output: later stages name
+The driver submits one batch of stages at a time. A stage is also the handle to its own output: later stages name
 it as a feeder, until the driver releases it. Where the blocks are, and how lost ones are made again, is private
 to the backend.
 """
@@ -10,12 +10,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, Self
 
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.settings import Settings
 from mapfold.shuffle.ranges import Boundary
 from mapfold.task.messages import Failure, JobOptions, Pulse, TaskResult, TaskSpec
+from mapfold.task.program import FeedMode
 
 Ending = Literal["done", "failed", "crashed", "stalled", "input lost", "cancelled"]
 
@@ -29,31 +30,41 @@ class Job(NamedTuple):
     options: JobOptions
     scratch: Path  # Private, on the driver's machine.
     files: Mapping[str, str]  # Side files, from name to path.
-    broadcasts: Mapping[str, str]  # From identity to the path of a pickle.
+
+
+class Feed(NamedTuple):
+    stages: tuple[Stage, ...]  # One wave.
+    mode: FeedMode
+
+    def producers(self, task: int) -> list[TaskId]:
+        """In input order."""
+        if self.mode == "own":
+            return [TaskId(self.stages[0].id, task)]
+        return [TaskId(stage.id, producer) for stage in self.stages for producer in range(stage.tasks)]
 
 
 class Stage(NamedTuple):
     id: int
     code: bytes
     tasks: int
+    first: TaskId  # What its first task takes itself for. That differs from `id` and 0 only in a stage's later slices.
     first_number: int
+    wave: str  # Unique among all jobs.
     wave_tasks: int
     size: int  # An estimate, in bytes.
     partitions: int  # In each task's blocks. 0 when it writes none.
-    splits: Sequence[bytes]  # One for each task, or none when it has feeders.
-    feeders: tuple[Stage, ...]  # Task N reads their partition N...
-    boundaries: tuple[Boundary, ...] | None  # ...or, with these, range N of their only partition.
-    keyed: bool = False  # Its partitions are a shuffle's. Otherwise each task's output is read whole, or cut.
+    routes: int  # The tasks that share those partitions. See `pack_of`.
+    keyed: bool  # Its partitions are a shuffle's. Otherwise each task's output is read whole, or cut.
+    splits: Sequence[bytes]  # One for each task, or none.
+    feeds: tuple[Feed, ...]
+    broadcasts: Mapping[str, str]  # From identity to the path of a pickle.
+    boundaries: tuple[Boundary, ...] | None = None  # For a feed of ranges, which is always the only one.
     hosts: Sequence[Sequence[str]] = ()  # For each task, the machines that hold its split.
 
     def spec(self, job: Job, task: int, memory: int, compress: bool) -> TaskSpec:
-        split = self.splits[task] if self.splits else None
-        number = self.first_number + task
-        return TaskSpec(job.options, self.id, self.code, split, number, self.wave_tasks, memory, compress)
-
-    def producers(self) -> list[TaskId]:
-        """In input order."""
-        return [TaskId(feeder.id, task) for feeder in self.feeders for task in range(feeder.tasks)]
+        splits = self.splits[task] if self.splits else None
+        place = self.first.task + task, self.first_number + task, self.wave_tasks
+        return TaskSpec(job.options, self.first.stage, self.code, splits, *place, memory, compress)
 
 
 class Listener(Protocol):
@@ -84,12 +95,20 @@ class TaskFailed(MapfoldError):
         self.attempts = attempts
 
 
+class LostCache(MapfoldError):
+    """An adopted stage's output is gone, and only the job that it came from could make it again."""
+
+
 class Session(ABC):
     """One job on a backend."""
 
     @abstractmethod
-    def run(self, wave: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
+    def run(self, batch: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
         """Return once every task is done, or raise with none still running. `finished` need not run again."""
+
+    @abstractmethod
+    def adopt(self, stage: Stage, results: Sequence[TaskResult], owner: Self, original: Stage) -> None:
+        """Let `stage` stand for the output of a stage of another session, which stays open meanwhile."""
 
     @abstractmethod
     def read(self, stage: Stage, task: int) -> Iterator[bytes]:

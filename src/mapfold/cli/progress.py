@@ -29,7 +29,7 @@ class ProgressDisplay:
         self._clear()
 
     def update(self, progress: Progress) -> None:
-        if progress.wave == progress.waves and progress.tasks_done == progress.tasks:
+        if progress.share == 1:
             self._clear()  # The records may be about to go to the same terminal.
         elif progress.seconds >= _QUIET_SECONDS:
             self._live = self._live or _start()
@@ -64,6 +64,8 @@ def _draw(progress: Progress) -> RenderableType:
     from rich.text import Text
 
     left = "" if progress.seconds_left is None else f"{timedelta(seconds=round(progress.seconds_left))} left"
+    if progress.round is not None:
+        left = f"round {progress.round}" + ("" if progress.distance is None else f", distance {progress.distance:.3g}")
     bar = Table.grid(padding=(0, 2))
     bar.add_row(
         Text(f"{progress.phase} {progress.tasks_done}/{progress.tasks}", "bold"),

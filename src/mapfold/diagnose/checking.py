@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 
 from mapfold.dataset import Dataset
 from mapfold.diagnose.comparing import Difference, difference
-from mapfold.diagnose.rewriting import nodes, rewrite
 from mapfold.diagnose.sampling import SampleEngine
 from mapfold.errors import InputError, JobError
 from mapfold.plan import logical
@@ -45,7 +44,7 @@ class Check:
         self._engine = engine
         self._root = root
         self._answers: dict[Variant, list[Any]] = {}
-        shuffles = [node for node in nodes(root) if isinstance(node, logical.Reduce)]
+        shuffles = [node for node in logical.ancestry([root]) if isinstance(node, logical.Reduce)]
         self.has_combiner = any(node.combining and node.combining.optional for node in shuffles)
         self.has_aggregator = any(node.combining and not node.combining.optional for node in shuffles)
         self.has_repeated_keys = True
@@ -98,7 +97,7 @@ class Check:
         return True
 
     def _run(self, variant: Variant) -> list[Any]:
-        root = rewrite(self._root, partial(_with_combiner, variant.combiner))
+        root = logical.rewrite(self._root, partial(_with_combiner, variant.combiner))
         return Dataset(self._engine.sampled(root, variant.splits)).collect()
 
 
@@ -106,13 +105,13 @@ def _with_combiner(use: CombinerUse | None, node: logical.Node) -> logical.Node:
     if not (isinstance(node, logical.Reduce) and node.combining and node.combining.optional) or use == "as usual":
         return node
     if use == "off":
-        return node._replace(combining=None)
+        return node.changed(combining=None)
     combiner = node.combining.combiner
     if use == "repeatedly":
         order = node.grouping.value_order
         combiner = partial(_combine_repeatedly, combiner if order is None else with_sorted_values(combiner, order))
     # No longer optional, so that the engine neither skips keys with one value nor stops the run with its own audit.
-    return node._replace(combining=Combining(combiner, optional=False))
+    return node.changed(combining=Combining(combiner, optional=False))
 
 
 def _combine_repeatedly(combiner: Reducer, key: Any, values: Iterator[Any]) -> Any:

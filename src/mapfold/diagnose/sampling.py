@@ -9,16 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
-from mapfold.diagnose.rewriting import rewrite
 from mapfold.engine import Engine
 from mapfold.errors import InputError
 from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable
 from mapfold.kernel.native import encode_values
 from mapfold.plan import logical
-from mapfold.plan.stages import Plan
+from mapfold.plan.planner import PlanOptions
 from mapfold.settings import whole_number
 from mapfold.sizes import MB
-from mapfold.task.program import TaskOutput
 
 _LARGEST_SAMPLE = 32 * MB
 
@@ -118,17 +116,20 @@ class SampleEngine(Engine):
 
     def sampled(self, root: logical.Node, splits: int | None) -> logical.Node:
         def sample(node: logical.Node) -> logical.Node:
-            if not isinstance(node, logical.Read) or isinstance(node.source, _CutSample):
-                return node
-            if node.source not in self.samples:
-                options = SplitOptions(self.settings.split_size, None, self._spool_path)
-                self.samples[node.source] = Sample(node.source, self._limit, options)
-            return logical.Read(_CutSample(self.samples[node.source], splits))
+            return logical.Read(self._cut(node.source, splits)) if isinstance(node, logical.Read) else node
 
-        return rewrite(root, sample)
+        return logical.rewrite(root, sample)
 
-    def plan(self, root: logical.Node, ending: TaskOutput) -> Plan:
-        return super().plan(self.sampled(root, None), ending)
+    def plan_options(self) -> PlanOptions:
+        options = super().plan_options()
+        return options._replace(split=lambda source: options.split(self._cut(source, None)))
+
+    def _cut(self, source: Source, splits: int | None) -> Source:
+        if isinstance(source, _CutSample):
+            return source
+        if source not in self.samples:
+            self.samples[source] = Sample(source, self._limit, super().plan_options().splitting)
+        return _CutSample(self.samples[source], splits)
 
     def left_out(self) -> list[str]:
         """A sentence for each source that has more records than its sample."""

@@ -27,15 +27,25 @@ from mapfold.formats.text import TextOutput
 from mapfold.kernel import native
 from mapfold.kernel.misuse import function_name
 from mapfold.plan import logical
+from mapfold.plan.endings import Target, plan_targets
+from mapfold.plan.explain import describe_input, describe_reducer, describe_step
 from mapfold.plan.stages import Plan, PlannedStage
 from mapfold.settings import Settings
 from mapfold.shuffle.blocks import Block
 from mapfold.shuffle.ranges import blocks_in_range, choose_boundaries
 from mapfold.shuffle.run_file import RunFile, gather_blocks
 from mapfold.storage.scratch import create_scratch, writing
-from mapfold.task.combining import Fold
 from mapfold.task.messages import TaskResult
-from mapfold.task.program import Grouping, KeepFormatted, ReadGroups, Reducer, ShuffleByKey, ShuffleInOrder
+from mapfold.task.program import (
+    Grouping,
+    KeepFormatted,
+    ReadGroups,
+    ReadInOrder,
+    ReadSplit,
+    ShuffleByKey,
+    Shuffled,
+    ShuffleInOrder,
+)
 
 
 class Phase(NamedTuple):
@@ -52,15 +62,18 @@ class Trace(NamedTuple):
 
 def trace(engine: SampleEngine, root: logical.Node, splits: int | None, most: int) -> Trace:
     """Keeps the first `most` records of each task in each phase."""
-    plan = engine.plan(engine.sampled(root, splits), KeepFormatted(TextOutput()))
-    waves = [[stage._replace(program=tapped(stage.program, most)) for stage in wave] for wave in plan.waves]
+    target = Target(engine.sampled(root, splits), KeepFormatted(TextOutput()))
     folder = create_scratch(engine.settings.scratch)
     try:
         backend, error = _WatchedBackend(engine.settings, folder.path), None
-        job = Job(plan._replace(waves=waves), None, engine.settings, backend, print, None)
+        # Without the rules, each step shows in the stage where a reader expects it.
+        options = engine.plan_options()._replace(rules=frozenset())
+        job = _TappedJob(options, (), engine.services()._replace(backend=backend, log=print))
+        job.most, plan = most, job.planner.plan
         with closing(job), listening(backend.notes):
             try:
-                job.run()
+                with job.carried_out() as planner:
+                    plan_targets(planner, [target])
             except JobError as failure:
                 error = failure
         started = {attempt.task.stage for attempt in backend.ledger.attempts}
@@ -69,6 +82,13 @@ def trace(engine: SampleEngine, root: logical.Node, splits: int | None, most: in
         return Trace(stages, backend.ledger.counters(), error)
     finally:
         folder.remove()
+
+
+class _TappedJob(Job):
+    most: int
+
+    def _pack(self, stages: Sequence[PlannedStage]) -> dict[int, tuple[bytes, list[bytes]]]:
+        return super()._pack([stage._replace(program=tapped(stage.program, self.most)) for stage in stages])
 
 
 class _WatchedBackend(InlineBackend):
@@ -89,7 +109,8 @@ class _WatchedBackend(InlineBackend):
         return super().open(job, listener)
 
     def _keep(self, task: TaskId, result: TaskResult) -> None:
-        assert result.runs is not None
+        if result.runs is None:
+            return
         copy = str(self._folder / f"{task.stage}-{task.task}")
         with writing(copy):
             self.files[task] = result.runs._replace(path=shutil.copyfile(result.runs.path, copy))
@@ -105,16 +126,18 @@ class _Phases:
     def of(self, stage: PlannedStage) -> Iterator[Phase]:
         yield from self._reading(stage)
         for place, step in enumerate(stage.program.steps, 1):
-            yield self._noted(stage, place, "map", f"{step.kind} {function_name(step.function)}")
+            yield self._noted(stage, place, "map", describe_step(step))
         if any((stage.id, stage.first_number + task, TEARDOWN) in self._run.notes for task in range(stage.tasks)):
             yield self._noted(stage, TEARDOWN, "teardown", "these records follow the task's own")
         yield from (phase for phase in self._writing(stage) if phase.groups)
 
     def _reading(self, stage: PlannedStage) -> Iterator[Phase]:
         reading = stage.program.input
-        if stage.source is not None:
-            splits = [Excerpt(self._most, _located(split), str) for split in stage.splits]
-            yield Phase("split", stage.source.describe(), _by_task(stage, dict(enumerate(splits))))
+        if isinstance(reading, ReadSplit):
+            splits = [Excerpt(self._most, _located(split), str) for split in stage.readings[0].splits]
+            yield Phase("split", stage.readings[0].source.describe(), _by_task(stage, dict(enumerate(splits))))
+        elif not isinstance(reading, ReadGroups | ReadInOrder) or reading.sides != (Shuffled(),) * len(reading.sides):
+            yield self._noted(stage, 0, "read", ", ".join(describe_input(stage)))
         elif isinstance(reading, ReadGroups):
             merged = {
                 task: Excerpt(self._most, _groups(blocks, reading.grouping), self._group_text)
@@ -122,7 +145,7 @@ class _Phases:
             }
             order = "key" if reading.grouping.value_order is None else "key and value"
             yield Phase("sort", f"task N merges partition N by {order}", _by_task(stage, merged))
-            yield self._noted(stage, 0, "reduce", _with(reading.reducer))
+            yield self._noted(stage, 0, "reduce", describe_reducer(reading.reducer))
         else:
             yield self._noted(stage, 0, "sort", "task N merges partition N")
 
@@ -134,7 +157,7 @@ class _Phases:
             runs = {task: [file.blocks(0, part) for part in range(file.partitions)] for task, file in files.items()}
             if output.combining:
                 combined = {task: excerpt(_pairs([*chain(*parts)], grouping)) for task, parts in runs.items()}
-                yield Phase("combine", _with(output.combining.combiner), _by_task(stage, combined))
+                yield Phase("combine", describe_reducer(output.combining.combiner), _by_task(stage, combined))
             method = function_name(grouping.partitioner) if grouping.partitioner else "a hash of the key"
             sent = {
                 (task, part): excerpt(_pairs(blocks, grouping))
@@ -151,7 +174,7 @@ class _Phases:
             }
             order = (function_name(output.key) if output.key else "the record") + ", descending," * output.reverse
             yield Phase("partition", f"by ranges of {order} into {reader.tasks}", _by_route(stage, sent))
-        else:
+        elif isinstance(output, KeepFormatted) and stage.program.is_final:
             lines = {task: Excerpt(self._most, _lines(file), _line_text) for task, file in files.items()}
             yield Phase("output", "task N writes part N", _by_task(stage, lines))
 
@@ -191,11 +214,6 @@ def _by_route(stage: PlannedStage, excerpts: dict[tuple[int, int], Excerpt]) -> 
         for task, part in sorted(excerpts)
         if excerpts[task, part].count
     ]
-
-
-def _with(function: Reducer) -> str:
-    fold = getattr(function, "__self__", None)
-    return f"with {type(fold.aggregator).__name__ if isinstance(fold, Fold) else function_name(function)}"
 
 
 def _located(split: Sequence[Any]) -> Iterator[str]:

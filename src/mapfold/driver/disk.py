@@ -25,8 +25,8 @@ class DiskWatch:
     def observe(self, task: TaskId, result: TaskResult) -> None:
         if result.runs:
             path, size, fix = result.runs.path, result.runs.directory_offset, "--scratch"
-        elif result.part:
-            path, size, fix = result.part.staged_at, result.part.size, "the output"
+        elif result.parts:
+            path, size, fix = result.parts[0].staged_at, sum(part.size for part in result.parts), "the output"
         else:
             return
         folder = os.path.dirname(path)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 
 class Progress(NamedTuple):
-    phase: str  # "map" or "reduce"
+    phase: str  # "map", "reduce" or "reread"
     wave: int  # From 1.
-    waves: int
+    waves: int  # As far as is known. A join or a loop plans more as it goes.
     tasks_done: int  # In this wave.
     tasks: int
     share: float  # Of the whole job, from 0 to 1. Each wave counts the same.
@@ -17,6 +17,8 @@ class Progress(NamedTuple):
     seconds_left: float | None
     bytes_per_second: float  # Read by this wave.
     counters: Counter[str]  # With what running tasks have counted so far, so they can go down after a failure.
+    round: int | None = None  # Of a loop, from 1.
+    distance: float | None = None  # Between the last two states of that loop.
 
 
 class Skipped(NamedTuple):
@@ -32,5 +34,5 @@ class Skipped(NamedTuple):
 class JobResult(NamedTuple):
     counters: Counter[str]  # A counter that was never added to is 0.
     seconds: float
-    path: str | None
+    path: str | None  # None unless there was exactly one output.
     skipped: list[Skipped]

@@ -13,6 +13,7 @@ from mapfold.version import VERSION
 
 FORMAT = 1
 _HOTTEST_KEYS = 10
+_PHASES = ("map", "reduce", "reread")
 
 
 def history(plan: Plan, settings: Settings, ledger: Ledger, error: BaseException | None) -> dict[str, Any]:
@@ -46,8 +47,14 @@ def _stage(stage: PlannedStage, ledger: Ledger) -> dict[str, Any]:
     return {
         "id": stage.id,
         "phase": stage.program.phase,
-        "feeders": list(stage.feeders),
+        "feeders": stage.feeders,
         "actions": stage_actions(stage),
+        "notes": list(stage.notes),
+        "estimated_bytes": stage.size,
+        "bytes_in": sum(
+            result.counters.get(f"{phase}.bytes_in", 0) for result in results.values() for phase in _PHASES
+        ),
+        "bytes_out": sum(result.size for result in results.values()),
         "task_count": stage.tasks,
         "tasks": [
             {

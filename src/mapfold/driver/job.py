@@ -1,133 +1,226 @@
-"""One action, from its plan to its commit."""
+"""One action, from its plan to its commit. It is the planner's Runner."""
 
 from __future__ import annotations
 
 import json
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from mapfold.backends import base
-from mapfold.backends.base import Backend, Session, Stage, TaskFailed, TaskId
+from mapfold.backends.base import Backend, TaskFailed, TaskId
 from mapfold.driver.disk import DiskWatch
 from mapfold.driver.events import JobResult, Progress, Skipped
 from mapfold.driver.ledger import Ledger
 from mapfold.driver.locating import Locator
-from mapfold.driver.placement import hosts_of
+from mapfold.driver.submission import Submitter
 from mapfold.driver.workspace import Workspace
 from mapfold.errors import JobError, MapfoldError
 from mapfold.formats.files import FilePiece
-from mapfold.plan.stages import Plan, PlannedStage
+from mapfold.plan import logical
+from mapfold.plan.branches import Branch, Wave
+from mapfold.plan.planner import Planner, PlanOptions, kept, planning
+from mapfold.plan.stages import PlannedStage
 from mapfold.settings import Settings
-from mapfold.shuffle.ranges import choose_boundaries
 from mapfold.storage.output import BAD_RECORDS, Output
 from mapfold.storage.scratch import writing
-from mapfold.storage.writing import is_intact
-from mapfold.task.messages import JobOptions, TaskResult, digest_of_inputs
-from mapfold.task.program import CountRecords, ReadInOrder, ShuffleByKey, WriteParts
+from mapfold.task.broadcast import Broadcast, broadcast
+from mapfold.task.messages import JobOptions, TaskResult
+from mapfold.task.program import Hooks, KeepForReuse, ReadKept, WriteParts
 from mapfold.task.shipping import Shipment
+
+_SUBMISSIONS_REMEMBERED = 4  # Workers drop a broadcast value that this many in a row have not used.
+
+
+class Cache(NamedTuple):
+    """A job that stays open for the records that it kept."""
+
+    job: Job
+    branches: list[Branch]
+
+
+class Services(NamedTuple):
+    """What a job needs of its engine."""
+
+    settings: Settings
+    backend: Backend
+    log: Callable[[str], None]
+    progress: Callable[[Progress], None] | None
+    cache: Callable[[logical.Cached, Hooks], tuple[Cache, bool]]  # Also gives whether it has just been computed.
 
 
 class Job:
-    """Call `run` once, then `frames` if the plan kept its result, then `close`."""
+    """Plan with `planner` inside `with job.carried_out()`. Then read `frames`, if any were kept, and `close`."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        output: Output | None,
-        settings: Settings,
-        backend: Backend,
-        log: Callable[[str], None],
-        progress: Callable[[Progress], None] | None,
-    ) -> None:
-        self._plan = plan
-        self._output = output
-        self._settings = settings
-        self._backend = backend
-        self._ledger = Ledger(plan, settings.max_bad_records, log, progress)
-        self._locator = Locator(plan, self._ledger.results)
-        self._stages: dict[int, Stage] = {}
+    result: JobResult
+
+    def __init__(self, options: PlanOptions, outputs: Sequence[Output], services: Services) -> None:
+        self.planner = Planner(options, self)
+        self._plan = self.planner.plan
+        self._outputs = outputs
+        self._services = services
+        self._settings = settings = services.settings
+        self.ledger = Ledger(self._plan, settings.max_bad_records, services.log, services.progress)
+        self._locator = Locator(self._plan, self.ledger.results)
+        self._shipment = Shipment()
+        self._recent_broadcasts: deque[dict[str, str]] = deque(maxlen=_SUBMISSIONS_REMEMBERED)
+        self._adoptions: dict[int, tuple[Job, int]] = {}
+        self._skipped_by_caches: list[Skipped] = []
+        self._paths_checked = 0
         self._cleanup = ExitStack()
+        self._workspace: Workspace | None = None
+        self._submitter: Submitter | None = None
         self._has_succeeded = self._is_closed = False
-        pieces = (piece for stage in plan.stages for split in stage.splits for piece in split)
-        reads_stream = any(isinstance(piece, FilePiece) and piece.file.spooled for piece in pieces)
-        can_resume = output and backend.can_resume and not reads_stream
-        self._workspace = Workspace(
-            settings.scratch, output.location if output else None, self._fingerprint if can_resume else None
-        )
 
-    def run(self) -> JobResult:
+    @contextmanager
+    def carried_out(self) -> Iterator[Planner]:
         try:
-            result = self._run()
+            yield self.planner
+            self.ledger.is_planned = True
+            self._run_planned()
+            self._finish()
         except BaseException as error:
-            if self._workspace.is_kept and self._stages:
+            if self._keeps_work() and self._has_begun():
+                assert self._workspace is not None
                 _advise(error, self._workspace.advice())
             self._write_reports(error)
             raise
         self._write_reports(None)
-        return result
 
-    def frames(self) -> Iterator[bytes]:
-        for planned in self._plan.waves[-1]:
-            for task in range(planned.tasks):
-                frames = self._session.read(self._stages[planned.id], task)
+    def results(self, wave: Wave) -> list[TaskResult]:
+        if wave.batch >= self.planner.batches_run:
+            self._run_planned()
+        return self._running.results(wave.stages)
+
+    def frames(self, wave: Wave) -> Iterator[bytes]:
+        if wave.batch >= self.planner.batches_run:
+            self._run_planned()
+        for stage in (self._running.stages[stage_id] for stage_id in wave.stages):
+            for task in range(stage.tasks):
+                self._running.note_reading(TaskId(stage.id, task))
+                frames = self._running.session.read(stage, task)
                 while frame := self._next_frame(frames):
                     yield frame
+
+    def publish(self, value: Any) -> Broadcast[Any]:
+        """A broadcast value that the driver does not hold on to."""
+        shared = broadcast(value)
+        self._save_broadcast(shared.identity, shared.pickled)
+        return Broadcast(shared.identity, None, [])
+
+    def adopt(self, node: logical.Cached) -> list[Branch]:
+        (owner, branches), is_new = self._services.cache(node, self.planner.hooks)
+        if is_new:
+            self.ledger.other_counters.update(owner.result.counters)
+        self._skipped_by_caches += owner.result.skipped
+        self._plan.input_paths += owner._plan.input_paths
+        self._shipment.classes |= owner._shipment.classes
+        adopted = []
+        for branch in branches:
+            stand_in = Branch(ReadKept(), branch.tasks, branch.size, notes=("kept by cache()",), is_plumbing=True)
+            wave = self.planner.add_wave([(stand_in, KeepForReuse())], is_adopted=True)
+            original = branch.feeds[0][0].stages[0]
+            self._adoptions[wave.stages[0]] = owner, original
+            self._locator.adopted[wave.stages[0]] = owner._locator, original
+            adopted.append(kept(branch, wave))
+        return adopted
+
+    def log(self, text: str) -> None:
+        self.ledger.log(text)
+
+    def report_round(self, number: int, distance: float | None) -> None:
+        self.ledger.round = number, distance
+        self.ledger.other_counters["loop.rounds"] += 1
 
     def close(self) -> None:
         self._is_closed = True
         self._cleanup.close()
 
+    @property
+    def _running(self) -> Submitter:
+        assert self._submitter is not None
+        return self._submitter
+
+    def _has_begun(self) -> bool:
+        return bool(self._submitter and self._submitter.stages)
+
     def _next_frame(self, frames: Iterator[bytes]) -> bytes:
         if self._is_closed:
             raise JobError("the engine closed while its records were being read; read them inside the `with` block")
-        try:
+        with self._explaining_failures():
             return next(frames, b"")
-        except TaskFailed as failed:
-            raise self._locator.error(failed) from None
 
-    def _run(self) -> JobResult:
-        shipment = Shipment()
-        splits = [[shipment.pack_data(split) for split in stage.splits] for stage in self._plan.stages]
-        codes = shipment.pack_programs([stage.program for stage in self._plan.stages])
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        token = planning.set(None)  # An action in a progress callback is a job of its own.
         try:
-            self._session = self._open(shipment)
-            for number, wave in enumerate(self._plan.waves):
-                self._ledger.begin_wave(number)
-                stages = [self._stage(planned, wave, codes[planned.id], splits[planned.id]) for planned in wave]
-                self._stages.update({stage.id: stage for stage in stages})
-                self._session.run(stages, self._resume(stages))
-                self._release_after(number)
+            yield
         except TaskFailed as failed:
             error = self._locator.error(failed)
             if self._settings.debug:
-                self._debug(failed, error)
-            raise error from None
-        self._check_one_answer()
-        self._ledger.report_progress()
-        skipped = self._locator.skipped()
-        self._commit(skipped)
-        self._has_succeeded = True
-        return JobResult(
-            self._ledger.counters(), self._ledger.seconds, self._output.name if self._output else None, skipped
-        )
+                from mapfold.driver.debugging import debug
 
-    def _open(self, shipment: Shipment) -> Session:
-        settings, output, workspace = self._settings, self._output, self._workspace
-        if output:
-            output.check_apart_from([*self._plan.input_paths, *settings.files.values()])
-            self._cleanup.callback(lambda: output.close(keep_staged=self._keeps_work()))
+                debug(partial(self._running.session.replay, failed.task), failed.failure, error, self.ledger.log)
+            raise error from None
+        finally:
+            planning.reset(token)
+
+    def _run_planned(self) -> None:
+        planner = self.planner
+        stages = [stage for batch in self._plan.batches[planner.batches_run :] for stage in batch]
+        packed = self._pack([stage for stage in stages if not stage.is_adopted])
+        for output in self._outputs:
+            output.check_apart_from([*self._plan.input_paths[self._paths_checked :], *self._settings.files.values()])
+        self._paths_checked = len(self._plan.input_paths)
+        submitter = self._submitter = self._submitter or self._open(stages)
+        assert self._workspace is not None
+        self._workspace.expect(partial(_fingerprint, stages, self._settings))
+        met, self._shipment.broadcasts = self._shipment.broadcasts, {}
+        self._recent_broadcasts.append({identity: self._save_broadcast(identity, met[identity]) for identity in met})
+        broadcasts = {identity: path for recent in self._recent_broadcasts for identity, path in recent.items()}
+        with self._explaining_failures():
+            for batch in self._plan.batches[planner.batches_run :]:
+                for stage_id in (stage.id for stage in batch if stage.is_adopted):
+                    owner, original = self._adoptions[stage_id]
+                    submitter.adopt(stage_id, owner._running, original)
+                self.ledger.begin_wave(planner.batches_run)
+                submitter.run([stage for stage in batch if not stage.is_adopted], packed, broadcasts)
+                planner.finish_batch()
+                while planner.released:
+                    submitter.release(planner.released.pop())
+
+    def _pack(self, stages: Sequence[PlannedStage]) -> dict[int, tuple[bytes, list[bytes]]]:
+        splits = [
+            [self._shipment.pack_data(stage.splits(task)) for task in range(stage.tasks) if stage.readings]
+            for stage in stages
+        ]
+        codes = self._shipment.pack_programs([stage.program for stage in stages])
+        return {stage.id: (code, own) for stage, code, own in zip(stages, codes, splits, strict=True)}
+
+    def _save_broadcast(self, identity: str, pickled: bytes | None) -> str:
+        assert self._workspace is not None
+        path = self._workspace.path / f"broadcast-{identity}"
+        if pickled is not None and not (path.exists() and path.stat().st_size == len(pickled)):
+            with writing(path):
+                path.write_bytes(pickled)
+        return str(path)
+
+    def _open(self, first_stages: Sequence[PlannedStage]) -> Submitter:
+        settings, backend = self._settings, self._services.backend
+        for place, output in enumerate(self._outputs):
+            output.check_apart_from(other.location for other in self._outputs[:place])
+            self._cleanup.callback(lambda output: output.close(keep_staged=self._keeps_work()), output)
             output.open(keep_staged=settings.resume)
-            self._ledger.observers.append(lambda _, result: output.expect(result.part) if result.part else None)
+        pieces = (piece for stage in first_stages for task in range(stage.tasks) for piece in stage.pieces(task))
+        reads_stream = any(isinstance(piece, FilePiece) and piece.file.spooled for piece in pieces)
+        can_resume = bool(self._outputs) and backend.can_resume and not reads_stream
+        workspace = self._workspace = Workspace(settings.scratch, [out.location for out in self._outputs], can_resume)
         self._cleanup.callback(lambda: workspace.close(keep=self._keeps_work()))
         workspace.open(settings.resume)
-        self._ledger.observers += [workspace.record, DiskWatch(self._plan, self._ledger.log).observe]
-        broadcasts = {identity: workspace.path / f"broadcast-{identity}" for identity in shipment.broadcasts}
-        with writing(workspace.path):
-            for identity, path in broadcasts.items():
-                path.write_bytes(shipment.broadcasts[identity])
+        self.ledger.observers += [self._expect_parts, workspace.record, DiskWatch(self._plan, self.ledger.log).observe]
         options = JobOptions(
             job=os.urandom(6).hex(),
             config=settings.config,
@@ -135,105 +228,54 @@ class Job:
             max_bad_records=settings.max_bad_records,
             skip_damaged_files=settings.skip_damaged_files,
             profile=bool(settings.reports),
-            staging=output.staging if output else None,
+            staging=[output.staging for output in self._outputs],
         )
-        job = base.Job(options, workspace.path, settings.files, {key: str(path) for key, path in broadcasts.items()})
-        session = self._backend.open(job, self._ledger)
+        session = backend.open(base.Job(options, workspace.path, settings.files), self.ledger)
         self._cleanup.callback(session.close)
-        return session
+        return Submitter(options.job, session, self.ledger, workspace, settings, backend.places_tasks)
 
     def _keeps_work(self) -> bool:
-        return self._workspace.is_kept and not self._has_succeeded
+        return bool(self._workspace and self._workspace.is_kept and not self._has_succeeded)
 
-    def _fingerprint(self) -> dict[str, str]:
-        from mapfold.driver.fingerprint import fingerprint
+    def _output_of(self, task: TaskId) -> Output | None:
+        ending = self._plan.stages[task.stage].program.output
+        return self._outputs[ending.output] if isinstance(ending, WriteParts) else None
 
-        return fingerprint(self._plan, self._settings)
+    def _expect_parts(self, task: TaskId, result: TaskResult) -> None:
+        if output := self._output_of(task):
+            for part in result.parts:
+                output.expect(part)
 
-    def _stage(self, planned: PlannedStage, wave: Sequence[PlannedStage], code: bytes, splits: list[bytes]) -> Stage:
-        output = planned.program.output
-        if isinstance(output, ShuffleByKey):
-            partitions = output.partitions
-        else:
-            partitions = 0 if isinstance(output, CountRecords | WriteParts) else 1
-        stage = Stage(
-            id=planned.id,
-            code=code,
-            tasks=planned.tasks,
-            first_number=planned.first_number,
-            wave_tasks=wave[-1].first_number + wave[-1].tasks,
-            size=planned.size,
-            partitions=partitions,
-            splits=splits,
-            feeders=tuple(self._stages[feeder] for feeder in planned.feeders),
-            boundaries=None,
-            keyed=isinstance(output, ShuffleByKey),
-            hosts=hosts_of(planned.splits) if self._backend.places_tasks else (),
-        )
-        if isinstance(planned.program.input, ReadInOrder):
-            samples = [sample for task in stage.producers() if (sample := self._ledger.results[task].sample)]
-            stage = stage._replace(boundaries=choose_boundaries(samples, stage.tasks))
-        return stage
-
-    def _inputs_digest(self, stage: Stage) -> int:
-        if not stage.feeders:
-            return 0
-        return digest_of_inputs((self._ledger.results[task].digest for task in stage.producers()), stage.boundaries)
-
-    def _resume(self, stages: Sequence[Stage]) -> dict[TaskId, TaskResult]:
-        """The results of an earlier run that still hold."""
-        digests = {stage.id: self._inputs_digest(stage) for stage in stages}
-        finished = {
-            task: result
-            for task, result in self._workspace.earlier_results.items()
-            if digests.get(task.stage) == result.inputs_digest
-            and (self._settings.skip_damaged_files or not result.counters.get("skipped.files"))
-            and (result.part is None or is_intact(result.part))
-        }
-        self._ledger.resumed += len(finished)
-        for task, result in finished.items():
-            self._ledger.task_done(task, result)
-        return finished
-
-    def _release_after(self, number: int) -> None:
-        still_needed = {feeder for wave in self._plan.waves[number + 1 :] for stage in wave for feeder in stage.feeders}
-        for feeder in {feeder for stage in self._plan.waves[number] for feeder in stage.feeders} - still_needed:
-            self._session.release(self._stages[feeder])
-
-    def _check_one_answer(self) -> None:
-        """Whatever a backend did to recover, all tasks must have read the attempts that count, with the same code."""
-        digests = {stage.id: self._inputs_digest(stage) for stage in self._stages.values()}
-        if any(result.inputs_digest != digests[task.stage] for task, result in self._ledger.results.items()):
-            raise JobError(
-                "a task was lost and gave other records when it ran again, so the result would mix two attempts; "
-                "run the job again, and seed any randomness from context().seed"
-            )
-        versions: dict[str, Any] = {}
-        for stamp in (stamp for result in self._ledger.results.values() for stamp in result.modules):
-            if versions.setdefault(stamp.path, stamp.version) != stamp.version:
-                raise JobError(f"{stamp.path} was edited while the job ran, and tasks used both versions; run it again")
-
-    def _commit(self, skipped: list[Skipped]) -> None:
+    def _finish(self) -> None:
+        self._running.check_one_answer()
+        self.ledger.is_done = True
+        self.ledger.report_progress()
+        skipped = self._skipped_by_caches + self._locator.skipped()
         lines = [json.dumps(entry._asdict()) for entry in skipped]
-        if self._output is None:
-            for line in lines:
-                self._ledger.log(f"mapfold: skipped {line}")
-            return
-        parts = [result.part for _, result in sorted(self._ledger.results.items()) if result.part]
-        self._output.commit(parts, {BAD_RECORDS: "".join(f"{line}\n" for line in lines).encode()} if lines else {})
-
-    def _debug(self, failed: TaskFailed, error: JobError) -> None:
-        from mapfold.driver.debugging import debug
-
-        debug(partial(self._session.replay, failed.task), failed.failure, error, self._ledger.log)
+        for line in () if self._outputs else lines:
+            self.ledger.log(f"mapfold: skipped {line}")
+        extras = {BAD_RECORDS: "".join(f"{line}\n" for line in lines).encode()} if lines else {}
+        results = sorted(self.ledger.results.items())
+        for output in self._outputs:
+            parts = [part for task, result in results if self._output_of(task) is output for part in result.parts]
+            output.commit(parts, extras)
+        self._has_succeeded = True
+        path = self._outputs[0].name if len(self._outputs) == 1 else None
+        self.result = JobResult(self.ledger.counters(), self.ledger.seconds, path, skipped)
 
     def _write_reports(self, error: BaseException | None) -> None:
-        if self._settings.reports and self._stages:
+        if self._settings.reports and self._has_begun():
             from mapfold.driver.history import history
             from mapfold.report.files import write_report
 
             for path in self._settings.reports:
-                write_report(path, history(self._plan, self._settings, self._ledger, error))
+                write_report(path, history(self._plan, self._settings, self.ledger, error))
+
+
+def _fingerprint(stages: Sequence[PlannedStage], settings: Settings) -> dict[str, str]:
+    from mapfold.driver.fingerprint import fingerprint
+
+    return fingerprint(stages, settings)
 
 
 def _advise(error: BaseException, advice: str) -> None:

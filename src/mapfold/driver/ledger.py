@@ -9,11 +9,12 @@ from collections.abc import Callable, Hashable
 from mapfold.backends.base import Ending, TaskFailed, TaskId
 from mapfold.driver.events import Progress
 from mapfold.plan.stages import Plan
-from mapfold.task.body import over_the_limit
+from mapfold.task.failures import over_the_limit
 from mapfold.task.messages import Pulse, TaskResult
 
 _PROGRESS_SECONDS = 0.1
 _LEAST_SHARE_FOR_ESTIMATE = 0.02
+_ALMOST_DONE = 0.999
 
 
 class Attempt:
@@ -37,7 +38,9 @@ class Ledger:
         self.results: dict[TaskId, TaskResult] = {}
         self.attempts: list[Attempt] = []
         self.observers: list[Callable[[TaskId, TaskResult], None]] = []
-        self.resumed = 0
+        self.other_counters: Counter[str] = Counter()  # Those that no task of this job counted.
+        self.round: tuple[int, float | None] | tuple[()] = ()
+        self.is_planned = self.is_done = False
         self._plan = plan
         self._max_bad_records = max_bad_records
         self._log = log
@@ -58,14 +61,16 @@ class Ledger:
         """Without those that are zero, so that the names do not depend on what failed along the way."""
         latest = {attempt.task: attempt for attempt in self.attempts}
         replaced = [attempt for attempt in self.attempts if latest[attempt.task] is not attempt]
-        counters = {
-            **self._totals,
-            "tasks.resumed": self.resumed,
-            "tasks.local": sum(attempt.local is True for attempt in self.attempts),
-            "tasks.remote": sum(attempt.local is False for attempt in self.attempts),
-            "tasks.backups": sum(attempt.backup for attempt in self.attempts),
-            "tasks.retried": sum(attempt.ending not in (None, "done", "cancelled") for attempt in replaced),
-        }
+        counters = self._totals.copy()
+        counters.update(self.other_counters)
+        counters.update(
+            {
+                "tasks.local": sum(attempt.local is True for attempt in self.attempts),
+                "tasks.remote": sum(attempt.local is False for attempt in self.attempts),
+                "tasks.backups": sum(attempt.backup for attempt in self.attempts),
+                "tasks.retried": sum(attempt.ending not in (None, "done", "cancelled") for attempt in replaced),
+            }
+        )
         return Counter({name: total for name, total in sorted(counters.items()) if total})
 
     def begin_wave(self, wave: int) -> None:
@@ -93,8 +98,8 @@ class Ledger:
         self.results[task] = result
         self._totals.update(result.counters)
         self._done[task.stage] += 1
-        excess = self._totals["skipped.records"] - self._max_bad_records
-        if excess > 0:
+        excess = self._totals["skipped.records"] + self.other_counters["skipped.records"] - self._max_bad_records
+        if excess > 0 and result.counters.get("skipped.records"):
             bad_records = [failure for failure in result.skipped if failure.kind != "input"]
             raise TaskFailed(task, over_the_limit(bad_records[-excess], self._max_bad_records))
         for observer in self.observers:
@@ -116,7 +121,7 @@ class Ledger:
         if self._progress is None:
             return
         self._reported_at = now = self.seconds
-        wave = self._plan.waves[self._wave]
+        wave, waves = self._plan.batches[self._wave], len(self._plan.batches) + (not self.is_planned)
         stages = {stage.id for stage in wave}
         pulses = {
             attempt.task: attempt.pulse
@@ -127,22 +132,26 @@ class Ledger:
         for pulse in pulses.values():
             counters.update(pulse.counters)
         done, tasks = sum(self._done[stage] for stage in stages), sum(stage.tasks for stage in wave)
-        share = (self._wave + (done + sum(pulse.share for pulse in pulses.values())) / tasks) / len(self._plan.waves)
+        share = (self._wave + (done + sum(pulse.share for pulse in pulses.values())) / tasks) / waves
+        share = 1.0 if self.is_done else min(share, _ALMOST_DONE)
+        can_estimate = share >= _LEAST_SHARE_FOR_ESTIMATE and self.is_planned
         self._progress(
             Progress(
                 phase=wave[0].program.phase,
                 wave=self._wave + 1,
-                waves=len(self._plan.waves),
+                waves=waves,
                 tasks_done=done,
                 tasks=tasks,
                 share=share,
                 seconds=now,
-                seconds_left=now * (1 - share) / share if share >= _LEAST_SHARE_FOR_ESTIMATE else None,
+                seconds_left=now * (1 - share) / share if can_estimate else None,
                 bytes_per_second=(_bytes_read(counters) - self._bytes_before_wave) / max(now - self._wave_start, 1e-3),
                 counters=Counter({name: total for name, total in counters.items() if total}),
+                round=self.round[0] if self.round else None,
+                distance=self.round[1] if self.round else None,
             )
         )
 
 
 def _bytes_read(counters: Counter[str]) -> int:
-    return counters["map.bytes_in"] + counters["reduce.bytes_in"]
+    return counters["map.bytes_in"] + counters["reduce.bytes_in"] + counters["reread.bytes_in"]

@@ -23,6 +23,7 @@ class Locator:
     def __init__(self, plan: Plan, results: Mapping[TaskId, TaskResult]) -> None:
         self._stages = plan.stages
         self._results = results
+        self.adopted: dict[int, tuple[Locator, int]] = {}  # A cache's stages, as the job that ran them knew them.
         self._starts: dict[tuple[TaskId, int], int] = {}
 
     def error(self, failed: TaskFailed) -> JobError:
@@ -52,14 +53,17 @@ class Locator:
             return f"on {piece.describe()}" if line is None else f"at {piece.name}, {piece.unit} {line}"
         stage = self._stages[task.stage]
         where = f"in {stage.program.phase} task {stage.first_number + task.task} of stage {stage.id}"
-        if stage.splits and (split := stage.splits[task.task]):
+        if split := stage.pieces(task.task):
             where += f" ({split[0].describe()}{f' and {len(split) - 1} more' * (len(split) > 1)})"
         return f"{where}, during {failure.during}" if failure.during else where
 
     def _place(self, task: TaskId, position: Position | None) -> tuple[Piece | None, int | None]:
         if position is None:
             return None, None
-        piece = self._stages[task.stage].splits[task.task][position.piece]
+        if position.feed is not None:
+            keeper = self._stages[task.stage].feeds[position.feed].stages[0]
+            return self._place_kept(TaskId(keeper, task.task), position._replace(feed=None))
+        piece = self._piece(task, position.piece)
         if position.offset is None:
             return piece, None
         try:
@@ -67,22 +71,32 @@ class Locator:
         except (MapfoldError, OSError):
             return piece, None  # An earlier piece cannot be read from here. The byte range must do.
 
+    def _place_kept(self, task: TaskId, position: Position) -> tuple[Piece | None, int | None]:
+        while feeders := self._stages[task.stage].feeders:
+            task = task._replace(stage=feeders[0])
+        if task.stage in self.adopted:
+            owner, stage = self.adopted[task.stage]
+            return owner._place_kept(task._replace(stage=stage), position)
+        return self._place(task, position)
+
+    def _piece(self, task: TaskId, index: int) -> Piece:
+        return self._stages[task.stage].pieces(task.task)[index]
+
     def _start_of(self, task: TaskId, index: int) -> int:
-        splits = self._stages[task.stage].splits
         place, start = (task, index), 0
-        while splits[task.task][index].continues and (task, index) not in self._starts:
+        while self._piece(task, index).continues and (task, index) not in self._starts:
             if not index:
-                task = TaskId(task.stage, task.task - 1)
-            index = (index or len(splits[task.task])) - 1
+                stage = task.stage if task.task else self._stages[task.stage].earlier_slices[-1]
+                task = TaskId(stage, (task.task or self._stages[stage].tasks) - 1)
+            index = (index or len(self._stages[task.stage].pieces(task.task))) - 1
             start += self._length(task, index)
         self._starts[place] = start + self._starts.get((task, index), 0)
         return self._starts[place]
 
     def _length(self, task: TaskId, index: int) -> int:
-        lengths = self._results[task].piece_lengths if task in self._results else ()
-        if index < len(lengths):
-            return lengths[index]
-        items = self._stages[task.stage].splits[task.task][index].read(lambda size: None)
+        if task in self._results and index in self._results[task].piece_lengths:
+            return self._results[task].piece_lengths[index]
+        items = self._piece(task, index).read(lambda size: None)
         return max((item.end for item in items if isinstance(item, Batch)), default=0)
 
 

@@ -1,7 +1,7 @@
 """A job's scratch folder, and the finished work that it keeps for `resume`.
 
-    job.json          the format's version, and the output that the job was writing
-    fingerprint.json  see fingerprint.py; a folder that has one is kept when its job fails
+    job.json          the format's version, and the outputs that the job was writing
+    fingerprint.json  one for each time that stages were planned; a folder with this file is kept when its job fails
     journal           a pickled (task, result) for each finished task, in order
 
 A job starts its journal only once it has done enough to be worth resuming, so a quick failure leaves nothing.
@@ -30,13 +30,15 @@ WORTH_KEEPING_SECONDS = 3.0  # Of finished tasks.
 
 
 class Workspace:
-    def __init__(self, root: Path, output: str | None, fingerprint: Callable[[], dict[str, str]] | None) -> None:
-        """Without a `fingerprint`, the job cannot be resumed."""
+    def __init__(self, root: Path, outputs: list[str], can_resume: bool) -> None:
         self.earlier_results: dict[TaskId, TaskResult] = {}
         self.is_kept = False
         self._root = root
-        self._output = output
-        self._fingerprint = fingerprint
+        self._outputs = outputs
+        self._can_resume = can_resume
+        self._fingerprints: list[dict[str, str]] = []
+        self._untaken: list[Callable[[], dict[str, str]]] = []
+        self._earlier_fingerprints: list[dict[str, str]] = []
         self._unjournalled: list[tuple[TaskId, TaskResult]] = []
         self._seconds_until_kept = WORTH_KEEPING_SECONDS
         self._folder: LockedFolder | None = None
@@ -49,14 +51,14 @@ class Workspace:
     def open(self, resume: bool) -> None:
         """Call with the output claimed. Also clears what other runs abandoned."""
         for folder in abandoned_scratch(self._root):
-            output = _read_json(folder.path / "job.json").get("output")
+            outputs = _read_json(folder.path / "job.json").get("outputs", [])
             is_kept = (folder.path / "fingerprint.json").exists() and not _has_expired(folder.path)
-            if is_kept and output != self._output:
+            if is_kept and outputs != self._outputs:
                 folder.unlock()
             elif is_kept and resume and self._folder is None:
                 self._folder, self.is_kept = folder, True
             else:
-                if output and output != self._output:
+                for output in set(outputs) - set(self._outputs):
                     clear_abandoned_work(output)
                 folder.remove()
         if resume:
@@ -65,22 +67,36 @@ class Workspace:
             self._take_over()
         else:
             self._folder = create_scratch(self._root)
-            self._write("job.json", json.dumps({"format": FORMAT, "output": self._output}).encode())
+            self._write("job.json", json.dumps({"format": FORMAT, "outputs": self._outputs}).encode())
+
+    def expect(self, fingerprint: Callable[[], dict[str, str]]) -> None:
+        """Call for each group of stages before it runs. Fingerprints are slow, so they are taken only if needed."""
+        self._untaken += [fingerprint] * self._can_resume
+        if not self._earlier_fingerprints:
+            return
+        earlier = self._earlier_fingerprints.pop(0)
+        if not self._take_fingerprints():
+            raise self._refusal("the code or the input")
+        for what, digest in self._fingerprints[-1].items():
+            if earlier.get(what) != digest:
+                raise self._refusal(what)
 
     def record(self, task: TaskId, result: TaskResult) -> None:
-        if self._fingerprint is None or self.earlier_results.get(task) is result:
+        if not self._can_resume or self.earlier_results.get(task) is result:
             return
         self._unjournalled.append((task, result))
         self._seconds_until_kept -= result.seconds
         if self._seconds_until_kept > 0:
             return
-        self._write("journal", b"".join(map(pickle.dumps, self._unjournalled)), "ab")
-        self._unjournalled.clear()
-        if not self.is_kept and (fingerprint := self._take_fingerprint()):
-            self._write("fingerprint.new", json.dumps(fingerprint).encode())
+        if self._untaken:
+            if not self._take_fingerprints():
+                return
+            self._write("fingerprint.new", json.dumps({"planned": self._fingerprints}).encode())
             with writing(self.path):
                 (self.path / "fingerprint.new").rename(self.path / "fingerprint.json")
             self.is_kept = True
+        self._write("journal", b"".join(map(pickle.dumps, self._unjournalled)), "ab")
+        self._unjournalled.clear()
 
     def close(self, keep: bool) -> None:
         if self._folder:
@@ -92,23 +108,19 @@ class Workspace:
             "Run the job again with --resume to go on from them."
         )
 
-    def _take_fingerprint(self) -> dict[str, str] | None:
+    def _take_fingerprints(self) -> bool:
         try:
-            return self._fingerprint() if self._fingerprint else None
+            while self._untaken:
+                self._fingerprints.append(self._untaken.pop(0)())
         except Exception:
             # It walks the user's own objects. If it cannot, that should cost the job only its ability to resume.
-            self._fingerprint = None
-            return None
+            self._can_resume = False
+        return self._can_resume
 
     def _take_over(self) -> None:
-        earlier = _read_json(self.path / "fingerprint.json")
-        if _read_json(self.path / "job.json").get("format") != FORMAT:
+        self._earlier_fingerprints = _read_json(self.path / "fingerprint.json").get("planned", [])
+        if _read_json(self.path / "job.json").get("format") != FORMAT or not self._earlier_fingerprints:
             raise self._refusal("the version of mapfold")
-        if (fingerprint := self._take_fingerprint()) is None:
-            raise self._refusal("the code or the input")
-        for what, digest in fingerprint.items():
-            if earlier.get(what) != digest:
-                raise self._refusal(what)
         with writing(self.path), (self.path / "journal").open("a+b") as journal:
             whole = journal.seek(0)
             with suppress(Exception):  # A kill or a power cut can leave anything at the end.

@@ -40,6 +40,16 @@ cdef class RawBytes(Codec):
         return to_bytes(data, size)
 
 
+@cython.final
+cdef class NoValues(Codec):
+    cdef bint write(self, Buffer* out, item) except -1:
+        out.push(0)  # None, to PythonValues.
+        return False
+
+    cdef object read(self, const uint8_t* data, size_t size):
+        return None
+
+
 cdef class Encoder:
     cdef readonly uint32_t partitions
     cdef bint needs_headings
@@ -59,11 +69,11 @@ cdef inline tuple as_pair(record, str source):
 @cython.final
 cdef class PairEncoder(Encoder):
     cdef Codec keys, values
-    cdef object partitioner, value_order
+    cdef object partitioner, value_order, fan_out
     cdef int tag
 
     def __init__(self, Codec keys not None, Codec values not None, uint32_t partitions, *,
-                 partitioner=None, value_order=None, tag=None):
+                 partitioner=None, value_order=None, tag=None, fan_out=None):
         if type(keys) is RawBytes and not (tag is None and value_order is None):
             raise ValueError("raw keys have no terminator, so neither a tag nor a value order can follow them")
         self.keys = keys
@@ -71,6 +81,7 @@ cdef class PairEncoder(Encoder):
         self.partitions = partitions
         self.partitioner = partitioner
         self.value_order = value_order
+        self.fan_out = fan_out
         self.needs_headings = value_order is not None
         self.tag = -1 if tag is None else <uint8_t>tag
 
@@ -91,6 +102,17 @@ cdef class PairEncoder(Encoder):
         self.values.write(out, pair[1])
         cdef uint32_t partition = kByHash if self.partitioner is None else self.choose_partition(key)
         finish_staged(out[0], body, group_end, key_end, spelling_end, partition)
+        if self.fan_out is not None:
+            self.repeat(out, body - sizeof(Staged), list(self.fan_out(key, pair[1])))
+        return 0
+
+    cdef int repeat(self, Buffer* out, size_t start, list partitions) except -1:
+        cdef size_t size = out.size - start
+        out.size = start  # The first copy takes the record's own place.
+        for partition in partitions:
+            if not 0 <= partition < self.partitions:
+                raise ValueError(f"there is no partition {partition}")
+            repeat_staged(out[0], start, size, partition)
         return 0
 
     cdef uint32_t choose_partition(self, key) except? 0:
@@ -129,6 +151,12 @@ def encode_key(key, bint grouping=False, int depth=0):
     cdef Buffer out
     append_key(out, key, grouping, depth)
     return to_bytes(out.data, out.size)
+
+
+def partition_of(bytes encoded_key not None, uint32_t partitions):
+    cdef Buffer padded
+    padded.append(bytes_of(encoded_key), len(encoded_key))
+    return partition_of_hash(hash_bytes(padded.data, padded.size), partitions)
 
 
 def encode_values(values):

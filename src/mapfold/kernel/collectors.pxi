@@ -53,6 +53,12 @@ cdef class SortingCollector(Collector):
     def start_sampling(self, size_t at_least, uint64_t seed):
         self.sorter.sampler.start(at_least, seed)
 
+    def start_spreading(self):
+        self.sorter.spreader.start(self.encoder.partitions)
+
+    def spread_keys(self):
+        return self.sorter.spreader.keys
+
     def sample(self):
         return self.sorter.sampler.keys, self.sorter.sampler.weight()
 
@@ -70,6 +76,39 @@ cdef class SortingCollector(Collector):
         self.spills += 1
         self.spilled_records += self.sorter.count()
         self.sorter.clear()
+        return 0
+
+
+@cython.final
+cdef class OrderedSink(ByteSink):
+    cdef Encoder encoder
+    cdef uint32_t partition
+    cdef Buffer latest, frame
+
+    def __init__(self, write, size_t batch_size, Encoder encoder not None, uint32_t partition):
+        ByteSink.__init__(self, write, batch_size)
+        self.encoder = encoder
+        self.partition = partition
+
+    cdef int stage(self, record) except -1:
+        cdef size_t start = self.staged.size
+        self.encoder.stage(&self.staged, record)
+        cdef Staged header = staged_at(self.staged.data + start)
+        cdef const uint8_t* key = self.staged.data + start + sizeof(Staged)
+        if compare_bytes(key, header.key, self.latest.data, self.latest.size) < 0:
+            raise misuse.out_of_order(record[0])
+        if header.partition == kByHash:
+            header.partition = partition_of_hash(hash_bytes(key, header.group), self.encoder.partitions)
+        if header.partition != self.partition:
+            raise misuse.in_wrong_part(record[0], self.partition, header.partition)
+        self.latest.size = 0
+        self.latest.append(key, header.key)
+        return 0
+
+    cdef int consume(self) except -1:
+        self.frame.size = 0
+        pack_all(self.frame, self.staged.data, self.staged.size)
+        self.write(to_bytes(self.frame.data, self.frame.size))
         return 0
 
 
@@ -93,9 +132,12 @@ cdef class CombiningCollector(Collector):
     cdef Buffer scratch
     cdef readonly object combining  # A one-item tuple of the key, while the combiner runs.
     cdef readonly uint64_t combined_records
+    cdef uint64_t trial_records  # After this many, or at the first spill, it is judged whether combining pays.
+    cdef SortingCollector bypass
+    cdef readonly bint has_given_up
 
     def __init__(self, PairEncoder encoder not None, writer, size_t budget, size_t frame_size, combiner, *,
-                 bint skip_single_values, audit=None, Sink downstream=None):
+                 bint skip_single_values, audit=None, Sink downstream=None, uint64_t trial_records=0):
         if encoder.tag >= 0 or encoder.value_order is not None:
             raise ValueError("tags and value orders belong on the downstream sink")
         Collector.__init__(self, encoder, writer, frame_size)
@@ -108,11 +150,30 @@ cdef class CombiningCollector(Collector):
         self.audit = audit
         self.audits_left[0] = self.audits_left[1] = 0 if audit is None else 8
         self.downstream = downstream
+        if trial_records and self.skip_single_values:
+            self.trial_records = trial_records
+            self.bypass = SortingCollector(encoder, writer, budget, frame_size)
 
     cdef size_t hold(self, const uint8_t* staged, size_t size) except? 0:
-        return self.groups.grouper.add(staged, size)
+        if self.has_given_up:
+            return self.bypass.hold(staged, size)
+        cdef size_t taken = self.groups.grouper.add(staged, size)
+        if self.trial_records and (taken < size or self.count >= self.trial_records):
+            self.trial_records = 0
+            if self.groups.grouper.count() > 0.95 * self.count:
+                self.spill_groups()
+                self.has_given_up = True
+        return taken
 
     cdef int spill(self) except -1:
+        if not self.has_given_up:
+            return self.spill_groups()
+        self.spills += self.bypass.sorter.count() > 0
+        self.spilled_records += self.bypass.sorter.count()
+        self.combined_records += self.bypass.sorter.count()
+        return self.bypass.spill()
+
+    cdef int spill_groups(self) except -1:
         cdef Grouper* grouper = &self.groups.grouper
         cdef uint32_t partition = 0
         cdef bint single

@@ -12,6 +12,8 @@ cdef extern from "record.hpp" namespace "mapfold":
     cdef cppclass Buffer:
         uint8_t* data
         size_t size
+        uint8_t* room(size_t) except +
+        void end_at(const uint8_t*)
         void push(uint8_t) except +
         void append(const void*, size_t) except +
         void invert_from(size_t)
@@ -22,7 +24,18 @@ cdef extern from "record.hpp" namespace "mapfold":
         bint heading
         const uint8_t* spelling_bytes()
         const uint8_t* payload_bytes()
+        const uint8_t* end()
 
+    cdef struct Staged:
+        uint32_t key, group, partition
+
+    uint8_t* put_varint(uint8_t*, uint64_t)
+    uint64_t take_varint(const uint8_t*&)
+    uint64_t hash_bytes(const uint8_t*, size_t)
+    uint32_t partition_of_hash(uint64_t, uint32_t)
+    Staged staged_at "mapfold::load<mapfold::Staged>"(const uint8_t*)
+    void repeat_staged(Buffer&, size_t, size_t, uint32_t) except +
+    void pack_all(Buffer&, const uint8_t*, size_t) except +
     int compare_bytes(const uint8_t*, size_t, const uint8_t*, size_t)
     Record unpack(const uint8_t*)
     size_t begin_staged(Buffer&) except +
@@ -37,8 +50,13 @@ cdef extern from "sorter.hpp" namespace "mapfold":
         void start(size_t, uint64_t)
         uint64_t weight()
 
+    cdef cppclass Spreader:
+        vector[string] keys
+        void start(uint32_t) except +
+
     cdef cppclass Sorter:
         Sampler sampler
+        Spreader spreader
         void configure(size_t, uint32_t, bint)
         size_t count()
         size_t add(const uint8_t*, size_t) except +
@@ -78,6 +96,14 @@ cdef extern from "merger.hpp" namespace "mapfold":
         void replay() except +
 
 
+cdef extern from "table.hpp" namespace "mapfold":
+    bint has_group(const Record&, const uint8_t*, size_t)
+
+    cdef cppclass Table:
+        void index(const uint8_t*, size_t) except +
+        const uint8_t* find(const uint8_t*, size_t)
+
+
 cdef extern from "objects.hpp" namespace "mapfold":
     void import_datetime() except +
 
@@ -92,6 +118,7 @@ cdef extern from "values.hpp":
     PyObject* pickle_dumps "mapfold::values::pickle_dumps"
     PyObject* pickle_loads "mapfold::values::pickle_loads"
     void append_value "mapfold::values::append"(Buffer&, object) except +
+    bint is_immutable "mapfold::values::is_immutable"(object, int)
     object decode_value "mapfold::values::decode"(const uint8_t*&) except +
 
 

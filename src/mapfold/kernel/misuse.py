@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mapfold.errors import RecordError
+from mapfold.errors import NotAligned, RecordError
 
 _PREVIEW = reprlib.Repr()
 _PREVIEW.maxstring = _PREVIEW.maxother = 160
@@ -75,6 +75,20 @@ def bad_partition(chosen: Any, key: Any, partitions: int) -> RecordError:
     return RecordError(
         f"the partitioner returned {preview(chosen)} for the key {preview(key)}; "
         f"it must return an integer from 0 to {partitions - 1}"
+    )
+
+
+def out_of_order(key: Any) -> NotAligned:
+    return NotAligned(
+        f"a merge join needs its inputs sorted by key, but {preview(key)} follows a greater key; "
+        "sort both inputs, or leave out strategy="
+    )
+
+
+def in_wrong_part(key: Any, found: int, expected: int) -> NotAligned:
+    return NotAligned(
+        f"a merge join needs its inputs partitioned alike, but the key {preview(key)} is in part {found} and belongs "
+        f"in part {expected}; give the join the partitioner= that divided them, or leave out strategy="
     )
 
 

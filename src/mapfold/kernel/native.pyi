@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, Protocol, Self, final, type_check_only
 
 from typing_extensions import disjoint_base
@@ -6,6 +6,7 @@ from typing_extensions import disjoint_base
 def encode_key(key: Any, grouping: bool = False, depth: int = 0) -> bytes:
     """Bytes that compare as the key does. A `grouping` key may not be or hold a list."""
 
+def partition_of(encoded_key: bytes, partitions: int) -> int: ...
 def encode_values(values: Iterable[Any]) -> bytes: ...
 def decode_values(frame: bytes, /) -> list[Any]: ...
 def encode_line(record: Any, /) -> bytes: ...
@@ -36,6 +37,10 @@ class PythonValues(Codec): ...
 class RawBytes(Codec):
     """Passes `bytes` through, so keys order as unsigned bytes."""
 
+@final
+class NoValues(Codec):
+    """Turns every value into None."""
+
 @disjoint_base
 class Encoder:
     """Turns a record into a partition, sort bytes and a payload."""
@@ -45,7 +50,10 @@ class Encoder:
 
 @final
 class PairEncoder(Encoder):
-    """For `(key, value)` records. Within a key they order by `tag`, then by `value_order`."""
+    """For `(key, value)` records. Within a key they order by `tag`, then by `value_order`.
+
+    With `fan_out`, a record goes to each of the partitions that `fan_out(key, value)` gives.
+    """
 
     def __init__(
         self,
@@ -56,6 +64,7 @@ class PairEncoder(Encoder):
         partitioner: Callable[[Any, int], int] | None = None,
         value_order: Callable[[Any], Any] | Literal[True] | None = None,
         tag: int | None = None,
+        fan_out: Callable[[Any, Any], Iterable[int]] | None = None,
     ) -> None: ...
 
 @final
@@ -77,6 +86,12 @@ class Source(Stream):
 
     on_record: Callable[[], None] | None
     """Called with each new record current, after all output of the one before has reached the sink."""
+    piece: int
+    """The piece of input that the record came from, or -1."""
+
+    @property
+    def offset(self) -> int | None:
+        """The record's position in that piece."""
 
     @property
     def count(self) -> int: ...
@@ -88,10 +103,10 @@ class Source(Stream):
 
 @final
 class BatchSource(Source):
+    positions: Sequence[int] | None
+    """Those of the latest batch."""
+
     def __init__(self, batches: Iterable[list[Any]]) -> None: ...
-    @property
-    def taken(self) -> int:
-        """Records taken from the latest batch."""
 
 @final
 class ResultSource(Source):
@@ -167,6 +182,27 @@ class ValueSink(ByteSink):
     """Writes frames for `decode_values`."""
 
 @final
+class KeptSink(ByteSink):
+    """Writes frames for a KeptSource."""
+
+    def follow(self, origin: Source, /) -> None:
+        """Note with each record the piece and offset that this source is at."""
+
+    @property
+    def checksum(self) -> int:
+        """Of the records, in any order. Those of several sinks can be added."""
+
+@final
+class KeptSource(Source):
+    def __init__(self, frames: Iterable[bytes], on_piece: Callable[[int], None]) -> None: ...
+
+@final
+class OrderedSink(ByteSink):
+    """Writes the frames of one sorted run, from pairs that must already be in order and belong to `partition`."""
+
+    def __init__(self, write: Callable[[bytes], object], batch_size: int, encoder: Encoder, partition: int) -> None: ...
+
+@final
 class Merge:
     """Merges sorted runs of non-empty frames. Equal keys come in the order of the runs."""
 
@@ -203,6 +239,35 @@ class Reduce(FlatMap):
         self, groups: GroupSource, function: Callable[[Any, Iterator[Any]], Any], none_is_empty: bool = False
     ) -> None: ...
 
+JOIN_TAGS: tuple[int, int, int]
+"""For the held side, for copies of its records whose key was spread, and for the streamed side."""
+
+@type_check_only
+class Overflow(Protocol):
+    def write(self, frame: bytes, /) -> None: ...
+    def clear(self) -> None: ...
+    def __iter__(self) -> Iterator[bytes]: ...
+
+@final
+class JoinedPairs(Source):
+    """Joins the two sides of a merge. Beyond `budget` bytes, a key's held records go to `overflow`."""
+
+    def __init__(
+        self, merge: Merge, how: str, held_is_left: bool, match_none: bool, budget: int, overflow: Overflow
+    ) -> None: ...
+
+@final
+class JoinTable:
+    """The held side of a join, from frames in which each key's records are together."""
+
+    def __init__(self, records: bytes) -> None: ...
+
+@final
+class Probe(Stream):
+    """Joins a stream to a table. The table's unmatched records never come out."""
+
+    def __init__(self, upstream: Stream, table: JoinTable, how: str, held_is_left: bool, match_none: bool) -> None: ...
+
 @type_check_only
 class RunWriter(Protocol):
     def write(self, partition: int, frame: bytes, /) -> None: ...
@@ -219,6 +284,10 @@ class Collector(Sink):
 class SortingCollector(Collector):
     def __init__(self, encoder: Encoder, writer: RunWriter, budget: int, frame_size: int) -> None: ...
     def start_sampling(self, at_least: int, seed: int) -> None: ...
+    def start_spreading(self) -> None:
+        """Deal out the later records of any very frequent key over all partitions."""
+
+    def spread_keys(self) -> list[bytes]: ...
     def sample(self) -> tuple[list[bytes], int]:
         """The sampled keys, and how many records each stands for."""
 
@@ -227,7 +296,8 @@ class CombiningCollector(Collector):
     """Runs a combiner over each key as it spills.
 
     `audit` is shown the first few groups beforehand. With `downstream`, the combiner's pairs go there
-    instead of to the writer.
+    instead of to the writer. With `trial_records`, it gives up combining if nearly all of that many records have
+    keys of their own.
     """
 
     def __init__(
@@ -241,7 +311,10 @@ class CombiningCollector(Collector):
         skip_single_values: bool,
         audit: Callable[[Any, Iterator[Any]], None] | None = None,
         downstream: Sink | None = None,
+        trial_records: int = 0,
     ) -> None: ...
+    @property
+    def has_given_up(self) -> bool: ...
     @property
     def combining(self) -> tuple[Any] | None:
         """The key in hand while the combiner runs."""

@@ -10,7 +10,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from mapfold.kernel.headers cimport *
 
@@ -45,3 +45,5 @@ include "sinks.pxi"
 include "groups.pxi"
 include "collectors.pxi"
 include "sequencefile.pxi"
+include "kept.pxi"
+include "joins.pxi"

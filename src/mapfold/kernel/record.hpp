@@ -9,6 +9,7 @@
 //           A frame is a sequence of whole packed records.
 #pragma once
 
+#include <cstddef>
 #include <stdexcept>
 
 #include "bytes.hpp"
@@ -78,6 +79,22 @@ MAPFOLD_INLINE void finish_staged(Buffer& out, size_t body, size_t group_end, si
     store(out.data + body - sizeof(Staged),
           Staged{uint32_t(key_end - body), uint32_t(group_end - body), uint32_t(spelling_end - key_end),
                  uint32_t(out.size - spelling_end), partition});
+}
+
+// Appends another copy of the staged record at `start`, for another partition.
+inline void repeat_staged(Buffer& out, size_t start, size_t size, uint32_t partition) {
+    uint8_t* copy = out.room(size);
+    std::memmove(copy, out.data + start, size);
+    store(copy + offsetof(Staged, partition), partition);
+    out.size += size;
+}
+
+inline void pack_all(Buffer& frame, const uint8_t* staged, size_t size) {
+    for (const uint8_t* at = staged; at < staged + size;) {
+        const Staged header = load<Staged>(at);
+        frame.end_at(pack(frame.room(kMaxHeader + header.body()), header, at + sizeof(Staged)));
+        at += sizeof(Staged) + header.body();
+    }
 }
 
 // Appends a record that has the key and spelling of `like`, and another payload.

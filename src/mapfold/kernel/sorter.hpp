@@ -4,6 +4,7 @@
 #include <string>
 
 #include "radix.hpp"
+#include "spreader.hpp"
 
 namespace mapfold {
 
@@ -52,6 +53,7 @@ class Sampler {
 class Sorter {
    public:
     Sampler sampler;
+    Spreader spreader;
 
     // With `headings`, each group starts with a heading, since a secondary sort moves its first record.
     void configure(size_t budget, uint32_t partitions, bool headings) {
@@ -76,7 +78,10 @@ class Sorter {
                 break;
             }
             uint32_t partition = header.partition;
-            if (partition == kByHash) partition = partition_of_hash(hash_bytes(body, header.group), partitions_);
+            if (partition == kByHash) {
+                const uint64_t hash = hash_bytes(body, header.group);
+                partition = spreader.choose(body, header.group, hash, partition_of_hash(hash, partitions_));
+            }
             sampler.offer(body, header.key);
             entries_[count_++] = {digits_of(body, header.key), uint32_t(used_), partition};
             used_ = size_t(pack(arena_.get() + used_, header, body) - arena_.get());

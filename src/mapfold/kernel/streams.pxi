@@ -52,6 +52,17 @@ cdef class Source(Stream):
     cdef readonly object current
     cdef readonly bint holds_record
     cdef public object on_record
+    cdef public int64_t piece
+
+    def __cinit__(self):
+        self.piece = -1
+
+    cdef int64_t position(self) except? -1:
+        return -1
+
+    @property
+    def offset(self):
+        return None if self.position() < 0 else self.position()
 
     cdef object fetch(self):
         raise NotImplementedError
@@ -73,11 +84,15 @@ cdef class Source(Stream):
 cdef class BatchSource(Source):
     cdef object batches
     cdef list batch
-    cdef readonly Py_ssize_t taken
+    cdef Py_ssize_t taken
+    cdef public object positions
 
     def __init__(self, batches):
         self.batches = iter(batches)
         self.batch = []
+
+    cdef int64_t position(self) except? -1:
+        return self.positions[self.taken - 1] if self.holds_record and self.positions is not None else -1
 
     cdef object fetch(self):
         while self.taken >= len(self.batch):

@@ -18,7 +18,7 @@ _OTHER_FORMAT = "write JSON Lines instead, with one json.dumps(record) for each 
 
 def encode_field(field: Any) -> bytes:
     try:
-        encoded = _text_form(field)
+        encoded = text_form(field)
     except UnicodeEncodeError:
         raise RecordError(f"{preview(field)} holds a lone surrogate, which UTF-8 cannot; {_OTHER_FORMAT}") from None
     for byte, name in ((b"\t", "a tab"), (b"\n", "a line break"), (b"\r", "a line break")):
@@ -29,9 +29,9 @@ def encode_field(field: Any) -> bytes:
     return encoded
 
 
-def _text_form(field: Any) -> bytes:
+def text_form(field: Any) -> bytes:
     if isinstance(field, Enum):
-        return _text_form(field.value)
+        return text_form(field.value)
     if field is None:
         return b""
     if isinstance(field, bytes | bytearray):
@@ -46,7 +46,7 @@ def _text_form(field: Any) -> bytes:
         except (TypeError, ValueError) as error:
             raise RecordError(f"the field {preview(field)} cannot be written as JSON: {error}") from None
         return text.encode()
-    return _text_form(plain_form(field))
+    return text_form(plain_form(field))
 
 
 def plain_form(value: Any) -> Any:

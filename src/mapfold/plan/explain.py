@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from mapfold.kernel.misuse import function_name
-from mapfold.plan.stages import Plan, PlannedStage
+from mapfold.plan.stages import Feed, Plan, PlannedStage, Reading
 from mapfold.sizes import format_size
 from mapfold.task import program
 from mapfold.task.combining import Fold
@@ -14,24 +16,61 @@ def explain(plan: Plan) -> str:
     for stage in plan.stages:
         lines.append(f"Stage {stage.id} ({stage.program.phase}, {stage.tasks} task{'s' * (stage.tasks != 1)})")
         lines += [f"  {action}" for action in stage_actions(stage)]
+        lines += [f"  * {note}" for note in stage.notes]
+    if not plan.is_complete:
+        lines.append("The rest is planned as the job runs, from the results of these stages.")
     return "\n".join(lines)
 
 
 def stage_actions(stage: PlannedStage) -> list[str]:
-    steps = [f"{step.kind} {function_name(step.function)}" for step in stage.program.steps]
-    return [*_reading(stage), *steps, *_writing(stage.program.output)]
+    if stage.is_adopted:
+        return ["stand for the records of an earlier job"]
+    return [*describe_input(stage), *_steps(stage.program.steps), *_writing(stage.program.output)]
 
 
-def _reading(stage: PlannedStage) -> list[str]:
-    reading = stage.program.input
+def describe_input(stage: PlannedStage) -> list[str]:
+    return _reading(stage.program.input, iter(stage.readings), iter(stage.feeds))
+
+
+def describe_step(step: program.Step) -> str:
+    return step.label or f"{step.kind} {function_name(step.function)}"
+
+
+def describe_reducer(function: program.Reducer) -> str:
+    fold = getattr(function, "__self__", None)
+    return f"with {type(fold.aggregator).__name__ if isinstance(fold, Fold) else function_name(function)}"
+
+
+def _steps(steps: Sequence[program.Step]) -> list[str]:
+    return [describe_step(step) for step in steps]
+
+
+def _stages(feed: Feed) -> str:
+    return f"stage{'s' * (len(feed.stages) > 1)} {', '.join(map(str, feed.stages))}"
+
+
+def _reading(reading: program.TaskInput, readings: Iterator[Reading], feeds: Iterator[Feed]) -> list[str]:
     if isinstance(reading, program.ReadSplit):
-        assert stage.source is not None
-        extent = format_size(stage.size) if reading.limit is None else f"the first {reading.limit:,} records"
-        return [f"{stage.source.describe()} ({extent})"]
-    merge = f"merge the runs of stage{'s' * (len(stage.feeders) > 1)} {', '.join(map(str, stage.feeders))}"
-    if isinstance(reading, program.ReadInOrder):
-        return [f"{merge}, each task taking one sampled range of keys"]
-    return [merge, _per_key("reduce", reading.reducer)]
+        source, _, size = next(readings)
+        extent = format_size(size) if reading.limit is None else f"the first {reading.limit:,} records"
+        return [f"{source.describe()} ({extent})"]
+    if isinstance(reading, program.ReadKept):
+        return [f"read what {_stages(next(feeds))} kept"]
+    lines = []
+    for side in reading.sides:
+        if isinstance(side, program.Shuffled):
+            lines.append(f"merge the runs of {_stages(next(feeds))}")
+        else:
+            inner = [*_reading(side.input, readings, feeds), *_steps(side.steps)]
+            lines.append(", then ".join([*inner, *["sort by key within the task"] * (side.partitions is None)]))
+    match reading:
+        case program.ReadInOrder():
+            return [f"{lines[0]}, each task taking one sampled range of keys"]
+        case program.ReadGroups():
+            return [*lines, f"reduce {describe_reducer(reading.reducer)}"]
+        case program.ReadJoined():
+            return [*lines, f"{reading.joining.how} join"]
+    return lines
 
 
 def _writing(output: program.TaskOutput) -> list[str]:
@@ -39,10 +78,14 @@ def _writing(output: program.TaskOutput) -> list[str]:
         case program.ShuffleByKey(grouping, partitions, combining):
             method = function_name(grouping.partitioner) if grouping.partitioner else "hash"
             order = "key" if grouping.value_order is None else "key and value"
-            combine = [_per_key("combine", combining.combiner)] if combining else []
+            combine = [f"combine {describe_reducer(combining.combiner)}"] if combining else []
             return [*combine, f"partition by {method} into {partitions}", f"sort by {order}"]
+        case program.ShuffleByScheme(scheme, partitions):
+            return [f"partition into {partitions} and sort, {scheme.describe()}"]
         case program.ShuffleInOrder(key, reverse):
             return [f"sort by {function_name(key) if key else 'record'}{', descending' * reverse}"]
+        case program.KeepForReuse():
+            return ["keep the records"]
         case program.KeepRecords(limit):
             return ["return the records" if limit is None else f"return the first {limit:,} records"]
         case program.KeepFormatted():
@@ -50,9 +93,4 @@ def _writing(output: program.TaskOutput) -> list[str]:
         case program.CountRecords():
             return ["count the records"]
         case program.WriteParts():
-            return ["write a part from each task"]
-
-
-def _per_key(verb: str, function: program.Reducer) -> str:
-    fold = getattr(function, "__self__", None)
-    return f"{verb} with {type(fold.aggregator).__name__ if isinstance(fold, Fold) else function_name(function)}"
+            return [f"write a part from each task{f' into {output.folder}' * bool(output.folder)}"]

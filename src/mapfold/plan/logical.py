@@ -1,45 +1,166 @@
-"""What a Dataset says, as a graph of immutable nodes. Two nodes are the same only if they are one object."""
+"""What a Dataset says, as a graph of nodes that never change. Two nodes are the same only if they are one object."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
+from itertools import count
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from mapfold.formats.base import Source
-from mapfold.task.program import Combining, Grouping, Hooks, Reducer, Step
+from mapfold.task.program import Combining, Grouping, Hooks, How, Reducer, Scheme, Step
+
+if TYPE_CHECKING:
+    from mapfold.plan.branches import Branch
+    from mapfold.plan.planner import Planner
+
+Strategy = Literal["repartition", "broadcast", "merge"]
+
+serials = count()
 
 
-class Read(NamedTuple):
-    source: Source
+class Node:
+    def __init__(self, *parents: Node) -> None:
+        self.parents = parents
+        self.serial = next(serials)  # Tells what was made before a loop or a job began.
+
+    def changed(self, **attributes: Any) -> Self:
+        node = copy(self)
+        vars(node).update(attributes, serial=next(serials))
+        return node
 
 
-class PerRecord(NamedTuple):
-    parent: Node
-    step: Step
+class Read(Node):
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self.source = source
 
 
-class Union(NamedTuple):
-    parents: tuple[Node, ...]
+class PerRecord(Node):
+    def __init__(self, parent: Node, step: Step, keeps_keys: bool = False) -> None:
+        super().__init__(parent)
+        self.step = step
+        self.keeps_keys = keeps_keys or step.kind == "filter"
 
 
-class Reduce(NamedTuple):
-    parents: tuple[Node, ...]  # More than one needs a tagged grouping.
-    grouping: Grouping
-    reducer: Reducer
-    combining: Combining | None = None
-    partitions: int | None = None
+class Union(Node):
+    pass
 
 
-class Sort(NamedTuple):
-    parent: Node
-    key: Callable[[Any], Any] | None
-    reverse: bool
-    partitions: int | None
+class Reduce(Node):
+    def __init__(
+        self,
+        parents: tuple[Node, ...],  # More than one needs a tagged grouping.
+        grouping: Grouping,
+        reducer: Reducer,
+        combining: Combining | None = None,
+        partitions: int | None = None,
+        keeps_keys: bool = False,  # The reducer is mapfold's own, and yields pairs with the key that it was given.
+    ) -> None:
+        super().__init__(*parents)
+        self.grouping = grouping
+        self.reducer = reducer
+        self.combining = combining
+        self.partitions = partitions
+        self.keeps_keys = keeps_keys
 
 
-class WithHooks(NamedTuple):
-    parent: Node
-    hooks: Hooks
+class Shuffle(Node):
+    def __init__(self, parent: Node, scheme: Scheme, partitions: int | None) -> None:
+        super().__init__(parent)
+        self.scheme = scheme
+        self.partitions = partitions
 
 
-Node = Read | PerRecord | Union | Reduce | Sort | WithHooks
+class Sort(Node):
+    def __init__(
+        self,
+        parent: Node,
+        key: Callable[[Any], Any] | None,
+        reverse: bool,
+        partitions: int | None,
+        limit: int | None = None,  # Only the first records are wanted.
+    ) -> None:
+        super().__init__(parent)
+        self.key = key
+        self.reverse = reverse
+        self.partitions = partitions
+        self.limit = limit
+
+
+class Join(Node):
+    def __init__(
+        self,
+        left: Node,
+        right: Node,
+        how: How,
+        strategy: Strategy | None,
+        match_none: bool,
+        partitioner: Callable[[Any, int], int] | None,
+        partitions: int | None,
+    ) -> None:
+        super().__init__(left, right)
+        self.how = how
+        self.strategy = strategy
+        self.match_none = match_none
+        self.partitioner = partitioner
+        self.partitions = partitions
+
+
+class JoinAll(Node):
+    def __init__(
+        self, parents: Iterable[Node], keys: Iterable[Mapping[str, Callable[[Any], Any]]], partitions: int | None
+    ) -> None:
+        super().__init__(*parents)
+        self.keys = [dict(named) for named in keys]
+        self.partitions = partitions
+
+
+class WithHooks(Node):
+    def __init__(self, parent: Node, hooks: Hooks) -> None:
+        super().__init__(parent)
+        self.hooks = hooks
+
+
+class Cached(Node):
+    pass
+
+
+class Deferred(Node):
+    """Stands for what `build(planner, *parents)` returns. Actions that it calls run as part of the same job."""
+
+    def __init__(self, parents: Iterable[Node], build: Callable[..., Node]) -> None:
+        super().__init__(*parents)
+        self.build = build
+
+
+class Planned(Node):
+    """Records that a running job has kept. They last as long as this node, and that job."""
+
+    def __init__(self, planner: Planner, branches: list[Branch]) -> None:
+        super().__init__()
+        self.planner = planner
+        self.branches = branches
+
+
+def ancestry(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda node: False) -> Iterator[Node]:
+    """Each node once, after its parents. A loop, because a chain of steps can be longer than the stack."""
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += [] if is_leaf(node) else [(parent, False) for parent in reversed(node.parents)]
+
+
+def rewrite(root: Node, change: Callable[[Node], Node], is_leaf: Callable[[Node], bool] = lambda node: False) -> Node:
+    """`change` is given each node once, after its parents. A node that is used twice stays one node."""
+    changed: dict[Node, Node] = {}
+    for node in ancestry([root], is_leaf):
+        parents = tuple(changed.get(parent, parent) for parent in node.parents)
+        changed[node] = change(node if parents == node.parents or is_leaf(node) else node.changed(parents=parents))
+    return changed[root]

@@ -26,7 +26,7 @@ def page(history: dict[str, Any]) -> str:
     stages, error = history["stages"], history["error"]
     title = f"Job {'finished in' if error is None else 'failed after'} {duration(history['seconds'])}"
     byline = f"mapfold {history['mapfold']} \N{MIDDLE DOT} {history['backend']} backend"
-    shuffles = [skew(stage) for stage in stages if stage["feeders"] and stage["tasks"]]
+    shuffles = [skew(stage) for stage in stages if stage["phase"] == "reduce" and stage["tasks"]]
     sections = {
         "Error": [] if error is None else [tag("pre", error)],
         "Plan": [tag("div", *map(_stage_card, stages), class_="cards")],
@@ -68,11 +68,14 @@ def _headlines(history: dict[str, Any]) -> Markup:
 def _stage_card(stage: Stage) -> Markup:
     tasks = amount(stage["task_count"], f"{stage['phase']} task")
     flow = [f"{_total(stage, stage['phase'] + '.records_' + end):,} {end}" for end in ("in", "out")]
+    sizes = stage["estimated_bytes"], stage["bytes_in"], stage["bytes_out"]
     return tag(
         "div",
         tag("h3", stage_label(stage["id"]), tag("small", tasks)),
         tag("ol", *(tag("li", action) for action in stage["actions"])),
+        *map(note, stage["notes"]),
         note(f"Records: {', '.join(flow)}" if stage["tasks"] else "No task finished"),
+        note("Size: {} estimated, {} in, {} out".format(*map(format_size, sizes))),
     )
 
 

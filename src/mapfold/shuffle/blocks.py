@@ -52,6 +52,7 @@ class Block(NamedTuple):
     read: Callable[[int, int], bytes]  # By offset and size.
     low: bytes | None = None  # Only keys from `low` up to, but not including, `high` belong to the block.
     high: bytes | None = None
+    partition: int = 0
 
     @property
     def size(self) -> int:

@@ -30,12 +30,12 @@ class BoundedMerge:
         self._on_read = on_read
         self._paths: dict[int, str] = {}  # By the sequence number of the block in the file.
 
-    def open(self, blocks: Iterable[Block]) -> Merge:
-        """The blocks may come in any order."""
+    def open(self, blocks: Iterable[Block], streams: Iterable[Iterable[bytes]] = ()) -> Merge:
+        """The blocks may come in any order. Streams are further sorted runs, which are read only once."""
         runs = sorted((block for block in blocks if block.frames), key=lambda block: (block.producer, block.sequence))
         while len(runs) > 2 and sum(map(self._cost, runs)) > self._budget:
             runs = self._shorten(runs)
-        return self._merge(runs)
+        return self._merge(runs, streams)
 
     def close(self) -> None:
         for sequence in list(self._paths):
@@ -45,8 +45,8 @@ class BoundedMerge:
         # Twice the frame: a compressed or trimmed one exists in two forms for a moment.
         return max(2 * max(frame.size for frame in block.frames), self._budget // MAX_FAN_IN)
 
-    def _merge(self, runs: list[Block]) -> Merge:
-        return Merge(run.contents(self._on_read) for run in runs)
+    def _merge(self, runs: list[Block], streams: Iterable[Iterable[bytes]] = ()) -> Merge:
+        return Merge([*(run.contents(self._on_read) for run in runs), *streams])
 
     def _shorten(self, runs: list[Block]) -> list[Block]:
         costs = [self._cost(run) for run in runs]

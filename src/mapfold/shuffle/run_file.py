@@ -38,7 +38,10 @@ class RunFile(NamedTuple):
         read = partial(read_at, self.path)
         directory = read_checked(read, producer, self.directory_offset, self.partitions * _ENTRY.size, self.digest)
         manifest = marshal.loads(read_checked(read, producer, *_ENTRY.unpack_from(directory, partition * _ENTRY.size)))
-        return [Block(producer, sequence, [*map(Frame._make, frames)], read) for sequence, frames in manifest.items()]
+        return [
+            Block(producer, sequence, [*map(Frame._make, frames)], read, partition=partition)
+            for sequence, frames in manifest.items()
+        ]
 
 
 def read_at(path: str, offset: int, size: int) -> bytes:
@@ -50,11 +53,11 @@ def read_at(path: str, offset: int, size: int) -> bytes:
         os.close(descriptor)
 
 
-def gather_blocks(files: Iterable[RunFile], partition: int) -> list[Block]:
+def gather_blocks(files: Iterable[RunFile], partition: int, first_producer: int = 0) -> list[Block]:
     """Reports every lost producer at once, so that they can be made again together."""
     blocks: list[Block] = []
     lost = []
-    for producer, file in enumerate(files):
+    for producer, file in enumerate(files, first_producer):
         try:
             blocks += file.blocks(producer, partition)
         except LostBlocks:

@@ -34,9 +34,11 @@ class _LocalWriter:
 
 
 class PartFile(io.RawIOBase):
+    """`attempt` is a file name that no other attempt uses."""
+
     def __init__(self, staging: str, name: str, attempt: str) -> None:
         self._name = name
-        self._path = f"{staging}/{name}.{attempt}"
+        self._path = f"{staging}/{attempt}"
         self._size = self._checksum = 0
         self._writer = _open_writer(self._path)
 

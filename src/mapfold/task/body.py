@@ -11,70 +11,51 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import NamedTuple
 
 from isal.isal_zlib import crc32
 
 from mapfold.errors import RecordError
+from mapfold.formats.base import Split
 from mapfold.kernel import native
 from mapfold.shuffle.blocks import Block, LostBlocks
-from mapfold.shuffle.merge import BoundedMerge
-from mapfold.sizes import KB
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
 from mapfold.task.failures import failure_from
-from mapfold.task.inputs import Input, Rejected, ShuffleInput, SplitInput, record_text
+from mapfold.task.flow import Flow, Shares
+from mapfold.task.inputs import Input, Rejected
 from mapfold.task.messages import Failure, Lost, Outcome, Pulse, TaskResult, TaskSpec
 from mapfold.task.outputs import Output, open_output
-from mapfold.task.pipeline import Pipeline
-from mapfold.task.program import Program, ReadSplit, ShuffleByKey, ShuffleInOrder
+from mapfold.task.program import Program, pack_of
 from mapfold.task.shipping import unpack_program
 
 
-class ShuffleBlocks(NamedTuple):
+class FedBlocks(NamedTuple):
+    """What one feed gives a task."""
+
     blocks: Sequence[Block]  # In any order.
     digest: int  # See digest_of_inputs.
-
-
-class Shares(NamedTuple):
-    """How a task divides its memory."""
-
-    frame: int
-    merge: int
-    collect: int
-    hold: int  # For the output of a record that may yet be skipped.
-
-    @classmethod
-    def of(cls, memory: int, program: Program, may_skip: bool) -> Shares:
-        frame = max(KB, min(memory // 512, 128 * KB))
-        hold = memory // 8 if may_skip else 0
-        free = max(frame, memory - 2 * hold - 8 * frame)  # A few frames are on their way in or out.
-        merges = not isinstance(program.input, ReadSplit)
-        collects = isinstance(program.output, ShuffleByKey | ShuffleInOrder)
-        merge = (free // 4 if collects else free) if merges else 0
-        return cls(frame, merge, free - merge, hold)
 
 
 class Task:
     """`scratch` is a private folder. A result's `runs` are left there, and nothing else."""
 
     def __init__(
-        self, spec: TaskSpec, resources: Resources, scratch: str, gather: Callable[[], ShuffleBlocks] | None = None
+        self, spec: TaskSpec, resources: Resources, scratch: str, gather: Callable[[], Sequence[FedBlocks]]
     ) -> None:
         self.error: BaseException | None = None
         self._spec = spec
         self._gather = gather
-        self._context = Context(spec.options.config, resources)
-        self._context.stage, self._context.task = spec.stage, spec.number
-        self._context.attempt = self._attempt = os.urandom(6).hex()
-        self._context.seed = self._seed = crc32(repr((spec.options.seed, spec.stage, spec.number)).encode())
+        self._context = context = Context(spec.options.config, resources)
+        context.stage, context.task = spec.stage, spec.number
+        context.attempt = self._attempt = os.urandom(6).hex()
+        context.seed = self._seed = crc32(repr((spec.options.seed, spec.stage, spec.number)).encode())
+        context.split_seed = crc32(repr((spec.options.seed, spec.index)).encode())
         self._path = os.path.join(scratch, f"stage-{spec.stage}-task-{spec.number}-{self._attempt}")
+        self._program: Program | None = None
+        self._flow: Flow | None = None
         self._input: Input | None = None
         self._output: Output | None = None
-        self._pipeline: Pipeline | None = None
-        self._skipped: list[Failure] = []
-        self._files_skipped = 0
         self._during: str | None = "loading the job"
 
     def run(self) -> Outcome:
@@ -92,97 +73,70 @@ class Task:
 
     def pulse(self) -> Pulse:
         """May be called from another thread."""
-        source, output = self._input, self._output
-        share = min(1.0, source.bytes_read / source.size) if source and source.size else 0.0
-        moved = (source.bytes_read if source else 0) + (output.bytes_written() if output else 0)
-        return Pulse(share, self._counters(), moved)
+        inputs, output = list(self._flow.inputs) if self._flow else [], self._output
+        read, size = sum(source.bytes_read for source in inputs), sum(source.size for source in inputs)
+        return Pulse(min(1.0, read / (size or 1)), self._counters(), read + (output.bytes_written() if output else 0))
 
     def _run(self, cleanup: ExitStack) -> TaskResult:
         started = time.perf_counter()
         spec, options = self._spec, self._spec.options
         profile = cleanup.enter_context(_Profile()) if options.profile else None
-        # The split goes first: loading a class again rebinds its methods, and they must share the program's globals.
-        split = pickle.loads(spec.split) if spec.split is not None else ()
-        program = unpack_program(spec.code)
-        self._context.phase = program.phase
+        # The splits go first: loading a class again rebinds its methods, and they must share the program's globals.
+        splits = pickle.loads(spec.splits) if spec.splits else []
+        self._program = program = unpack_program(spec.code)
+        self._context.phase = "map" if program.phase == "reread" else program.phase
         self._during = None
         shares = Shares.of(spec.memory, program, options.max_bad_records > 0)
-        inputs_digest = 0
-        if isinstance(program.input, ReadSplit):
-            self._input = SplitInput(split, program.input.limit, self._context, options.skip_damaged_files, self._skip)
-        else:
-            assert self._gather is not None
-            blocks, inputs_digest = self._gather()
-            merge = partial(BoundedMerge, shares.merge, shares.frame, self._path, spec.compress)
-            self._input = ShuffleInput(program.input, blocks, merge)
-        cleanup.callback(self._input.close)
-        self._output = open_output(program.output, spec, self._attempt, self._path, shares.collect, shares.frame)
-        self._process(program, self._input, self._output, shares, cleanup)
+        feeds = self._gather()
+        # When teardown yields what the other functions gathered, those have no reason to yield themselves.
+        none_is_empty = inspect.isgeneratorfunction(program.hooks.teardown)
+        self._flow = flow = Flow(spec, self._context, shares, self._path, none_is_empty, cleanup)
+        self._output = output = open_output(program, spec, self._attempt, self._path, shares.collect, shares.frame)
+        self._process(program, flow, self._parts(program, flow, splits, feeds), output)
         result = TaskResult(
-            counters={**self._counters(), f"{program.phase}.tasks": 1},
-            inputs_digest=inputs_digest,
+            counters={},
+            inputs_digests=tuple(feed.digest for feed in feeds),
             seconds=time.perf_counter() - started,
             user_share=profile.share() if profile else None,
-            piece_lengths=self._input.piece_lengths,
-            skipped=self._skipped,
-            hottest=self._input.hottest(),
+            piece_lengths=flow.piece_lengths(),
+            skipped=flow.skipped,
+            hottest=[key for source in flow.inputs for key in source.hottest()],
+            records=output.sink.count,
+            size=output.sink.size,
         )
-        return self._output.finish(result)
+        return output.finish(result)._replace(counters={**self._counters(), f"{program.phase}.tasks": 1})
 
-    def _process(self, program: Program, source: Input, output: Output, shares: Shares, cleanup: ExitStack) -> None:
+    def _parts(
+        self, program: Program, flow: Flow, splits: Sequence[Split], feeds: Sequence[FedBlocks]
+    ) -> list[tuple[int, Input]]:
+        """The number and the input of each part that the task makes."""
+        if program.packed is None:
+            return [(self._spec.number, flow.build(program.input, splits, [feed.blocks for feed in feeds]))]
+        return [
+            (part, flow.build(program.input, (), [[b for b in feed.blocks if b.partition == part] for feed in feeds]))
+            for part in pack_of(self._spec.index, self._spec.total, program.packed)
+        ]
+
+    def _process(self, program: Program, flow: Flow, parts: list[tuple[int, Input]], output: Output) -> None:
         setup, teardown = program.hooks
         random.seed(self._seed)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed(self._seed)
-        # When teardown yields what the other functions gathered, those have no reason to yield themselves.
-        none_is_empty = inspect.isgeneratorfunction(teardown)
-        stream = source.open(none_is_empty)
-        if self._spec.witness:
-            witness = os.open(self._spec.witness, os.O_WRONLY | os.O_CREAT, 0o600)
-            cleanup.callback(os.close, witness)
-            source.source.on_record = partial(self._testify, witness, source)
         if setup:
             self._during = "setup()"
             if inspect.isgenerator(setup()):
                 raise RecordError("setup() cannot yield records; only teardown() can")
             self._during = None
-        skip = self._skip_record if self._spec.options.max_bad_records else None
-        self._pipeline = Pipeline(self._context, shares.hold, none_is_empty, skip)
-        self._pipeline.run(source.source, stream, program.steps, output.sink, output.limit)
-        if error := source.read_failure():
-            raise error
+        for number, self._input in parts:
+            output.begin(number, self._input)
+            flow.connect(self._input, program.steps, output.sink).run(output.limit)
+            if error := self._input.read_failure():
+                raise error
         if teardown:
             self._during = "teardown()"
             output.sink.drain(native.ResultSource(lambda: [] if (made := teardown()) is None else made))
             self._during = None
         output.sink.close()
-
-    def _testify(self, witness: int, source: Input) -> None:
-        os.pwrite(witness, pickle.dumps(source.locate(Failure("crash", "", ""))), 0)
-
-    def _skip_record(self, error: Exception, source: native.Source, retracted: bool) -> None:
-        assert self._input is not None
-        failure = failure_from(error)
-        if failure.kind not in ("user", "record") or self._input.read_failure():
-            raise error
-        if source is self._input.source:
-            failure = self._input.locate(failure)
-        else:
-            failure = failure._replace(record=record_text(source.current), during="the steps after map_partitions")
-        if not retracted:
-            reason = "\nThe record cannot be skipped, as its output was too large to hold back; raise --memory."
-            raise Rejected(failure._replace(message=failure.message + reason)) from error
-        self._skip(failure)
-
-    def _skip(self, failure: Failure) -> None:
-        allowed = self._spec.options.max_bad_records
-        if failure.kind != "input" and self._bad_records() >= allowed:
-            raise Rejected(over_the_limit(failure, allowed))
-        self._skipped.append(failure)
-        self._files_skipped += failure.kind == "input"
-
-    def _bad_records(self) -> int:
-        return len(self._skipped) - self._files_skipped
 
     def _explain(self, error: BaseException) -> Failure | Lost:
         if isinstance(error, LostBlocks):
@@ -195,22 +149,12 @@ class Task:
         return self._input.locate(failure) if self._input and not self._during else failure
 
     def _counters(self) -> dict[str, int]:
-        counters = dict(self._pipeline.settled_counts) if self._pipeline else {}
-        for name, amount in list(self._context.counts.items()):
-            counters[name] = counters.get(name, 0) + amount
-        if self._input and self._output:
-            phase, sink = self._context.phase, self._output.sink
-            counters |= self._input.counters() | self._output.counters()
-            counters |= {f"{phase}.records_out": sink.count, f"{phase}.bytes_out": sink.size}
-        if self._skipped:
-            counters |= {"skipped.records": self._bad_records(), "skipped.files": self._files_skipped}
-        return counters
-
-
-def over_the_limit(failure: Failure, allowed: int) -> Failure:
-    if not allowed:
-        return failure
-    return failure._replace(message=f"{failure.message}\nThat is one more than --max-bad-records {allowed} allows.")
+        program, output = self._program, self._output
+        if not (program and output and self._flow):
+            return {}
+        counters = {**self._flow.counters(), **output.counters()}
+        counters |= {f"{program.phase}.records_out": output.sink.count, f"{program.phase}.bytes_out": output.sink.size}
+        return {name: total for name, total in counters.items() if program.is_final or not name.startswith("output.")}
 
 
 class _Profile(threading.Thread):

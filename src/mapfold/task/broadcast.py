@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-from pathlib import Path
 from typing import Generic, TypeVar
 
 from mapfold.errors import UsageError
@@ -34,12 +33,11 @@ class Broadcast(Generic[T]):
             value = pickle.loads(self.pickled)
             return value
         resources = running.context().resources
-        if self.identity not in resources.loaded:
+        if self.identity not in resources.values:
             if self.identity not in resources.broadcasts:
                 raise UsageError("this broadcast value belongs to another job")
-            with Path(resources.broadcasts[self.identity]).open("rb") as file:
-                resources.loaded[self.identity] = pickle.load(file)
-        value = resources.loaded[self.identity]
+            resources.values[self.identity] = pickle.loads(resources.broadcasts[self.identity]())
+        value = resources.values[self.identity]
         return value
 
 

@@ -32,6 +32,10 @@ class Fold:
     def finish(self, key: Any, accumulators: Iterator[Any]) -> list[tuple[Any, Any]]:
         return [(key, self.aggregator.finish(self._fold(self.aggregator.merge, next(accumulators), accumulators)))]
 
+    def whole(self, key: Any, values: Iterator[Any]) -> list[tuple[Any, Any]]:
+        """Both halves, for when there is no shuffle between them."""
+        return [(key, self.aggregator.finish(self.accumulate(key, values)[0][1]))]
+
     def _fold(self, function: Callable[[Any, Any], Any], accumulator: Any, items: Iterable[Any]) -> Any:
         for item in items:
             previous, accumulator = accumulator, function(accumulator, item)

@@ -17,12 +17,19 @@ T = TypeVar("T")
 
 
 class Resources:
-    """A job's side files and broadcast values, as one worker has them. What is loaded lasts for the job."""
+    """A job's side files and broadcast values, as one worker has them."""
 
-    def __init__(self, files: Mapping[str, str], broadcasts: Mapping[str, str]) -> None:
+    def __init__(self, files: Mapping[str, str], broadcasts: Mapping[str, Callable[[], bytes]]) -> None:
         self.files = {name: Path(path) for name, path in files.items()}
-        self.broadcasts = broadcasts  # From each value's identity to a file that holds its pickle.
+        self.broadcasts = broadcasts  # From each value's identity to a function that fetches its pickle.
         self.loaded: dict[Hashable, Any] = {}
+        self.values: dict[str, Any] = {}
+
+    def offer(self, broadcasts: Mapping[str, Callable[[], bytes]]) -> Resources:
+        """In place of those before, so that the values of a loop's earlier rounds do not pile up."""
+        self.broadcasts = broadcasts
+        self.values = {identity: value for identity, value in self.values.items() if identity in broadcasts}
+        return self
 
 
 class Context:
@@ -34,6 +41,7 @@ class Context:
     attempt: str | None = None
     seed: int | None = None
     input_path: str | None = None
+    split_seed: int | None = None  # Like `seed`, but the same whichever stage the planner puts the split in.
 
     def __init__(self, config: Mapping[str, str], resources: Resources) -> None:
         self.config: Mapping[str, str] = MappingProxyType(dict(config))

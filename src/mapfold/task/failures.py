@@ -55,3 +55,9 @@ def _message(error: BaseException) -> str:
     if isinstance(error, TypeError) and "mapfold.kernel.native.Value" in message:
         message += "\nA key's values arrive one by one. Write `values = list(values)` to count or index them."
     return message
+
+
+def over_the_limit(failure: Failure, allowed: int) -> Failure:
+    if not allowed:
+        return failure
+    return failure._replace(message=f"{failure.message}\nThat is one more than --max-bad-records {allowed} allows.")

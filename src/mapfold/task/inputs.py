@@ -1,10 +1,11 @@
-"""The start of a task: a split to read, or blocks to merge. Each knows where its current record came from."""
+"""The start of a task: a split to read, or records that were kept. Each knows where its current record came from."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from mapfold.errors import DamagedFile, InputError
@@ -12,10 +13,8 @@ from mapfold.formats.base import Batch, Piece, Split, Unreadable
 from mapfold.kernel import native
 from mapfold.kernel.misuse import preview
 from mapfold.shuffle.blocks import Block
-from mapfold.shuffle.merge import BoundedMerge
 from mapfold.task.context import Context
 from mapfold.task.messages import Failure, Position
-from mapfold.task.program import ReadGroups, ReadInOrder
 
 _LONGEST_SAVED_RECORD = 65_536
 
@@ -31,13 +30,13 @@ class Input(ABC):
     source: native.Source
     size = 0
     bytes_read = 0
-    piece_lengths: Sequence[int] = ()
+    paths: Sequence[str | None] = ()  # Of the pieces that `source.piece` counts.
 
     def count_read(self, size: int) -> None:
         self.bytes_read += size
 
-    @abstractmethod
-    def open(self, none_is_empty: bool) -> native.Stream: ...
+    def open(self) -> native.Stream:
+        return self.source
 
     @abstractmethod
     def locate(self, failure: Failure) -> Failure:
@@ -46,8 +45,8 @@ class Input(ABC):
     @abstractmethod
     def counters(self) -> dict[str, int]: ...
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        pass
 
     def read_failure(self) -> BaseException | None:
         return None
@@ -63,30 +62,34 @@ def record_text(record: Any) -> str:
 
 class SplitInput(Input):
     def __init__(
-        self, split: Split, limit: int | None, context: Context, skip_damaged: bool, skip: Callable[[Failure], None]
+        self,
+        split: Split,
+        first_piece: int,
+        limit: int | None,
+        context: Context,
+        skip_damaged: bool,
+        skip: Callable[[Failure], None],
     ) -> None:
         self.size = sum(piece.size for piece in split)
-        self.piece_lengths: list[int] = []
+        self.piece_lengths: dict[int, int] = {}
+        self._first_piece = first_piece
         self._split = split
         self._left = limit
         self._context = context
         self._skip_damaged = skip_damaged
         self._skip = skip
         self._piece: int | None = None
-        self._positions: Sequence[int] = ()
         self._batches = self._read()
         self.source: native.BatchSource = native.BatchSource(self._batches)
-        context.input_path = split[0].path if split else None
-
-    def open(self, none_is_empty: bool) -> native.Stream:
-        return self.source
+        self.paths = [piece.path for piece in split]
+        context.input_path = self.paths[0] if split else None
 
     def locate(self, failure: Failure) -> Failure:
         if self._piece is None:
             return failure
         if not self.source.holds_record:
             return failure._replace(position=Position(self._piece, None))
-        position = Position(self._piece, self._positions[self.source.taken - 1])
+        position = Position(self._piece, self.source.offset)
         return failure._replace(position=position, record=record_text(self.source.current))
 
     def counters(self) -> dict[str, int]:
@@ -98,8 +101,8 @@ class SplitInput(Input):
         self._batches.close()
 
     def _read(self) -> Generator[list[Any]]:
-        for index, piece in enumerate(self._split):
-            self._piece = index
+        for index, piece in enumerate(self._split, self._first_piece):
+            self._piece = self.source.piece = index
             self._context.input_path = piece.path
             length = 0
             for item in self._read_piece(index, piece):
@@ -109,14 +112,14 @@ class SplitInput(Input):
                     position = Position(index, item.position)
                     self._skip(Failure("record", "Unreadable", item.reason, (), position, record_text(item.text)))
                     continue
-                length, self._positions = item.end, item.positions
+                length, self.source.positions = item.end, item.positions
                 records = item.records if self._left is None else item.records[: self._left]
                 yield records
                 if self._left is not None:
                     self._left -= len(records)
                     if not self._left:
                         return
-            self.piece_lengths.append(length)
+            self.piece_lengths[index] = length
         self._piece = None
 
     def _read_piece(self, index: int, piece: Piece) -> Iterable[Batch | Unreadable]:
@@ -133,50 +136,32 @@ class SplitInput(Input):
             raise InputError(f"cannot read the input {piece.name}: {error.strerror or error}") from None
 
 
-class ShuffleInput(Input):
-    def __init__(
-        self, reading: ReadGroups | ReadInOrder, blocks: Iterable[Block], merge: Callable[..., BoundedMerge]
-    ) -> None:
-        self._reading = reading
-        self._blocks = list(blocks)
-        self._merge = merge(on_read=self.count_read)
-        self._groups: native.MergedGroups | None = None
-        self._block_bytes = self.size = sum(block.size for block in self._blocks)
-        self.source = native.BatchSource(())
+class KeptInput(Input):
+    """The first frame of each block lists the paths of the pieces that its records came from."""
 
-    def open(self, none_is_empty: bool) -> native.Stream:
-        merged = self._merge.open(self._blocks)
-        self.size += self._merge.extra_bytes
-        if isinstance(self._reading, ReadInOrder):
-            self.source = native.OrderedSource(merged)
-            return self.source
-        grouping = self._reading.grouping
-        self.source = self._groups = native.MergedGroups(
-            merged, grouping.keys(), grouping.values(), tagged=grouping.tagged
-        )
-        return native.Reduce(self._groups, self._reading.reducer, none_is_empty)
+    def __init__(self, blocks: Sequence[Block], feed: int, context: Context) -> None:
+        self.size = sum(block.size for block in blocks)
+        self._blocks = [block.contents(self.count_read) for block in sorted(blocks, key=lambda block: block.producer)]
+        self._feed = feed
+        self._context = context
+        listed = [native.decode_values(next(frames))[0] for frames in self._blocks]
+        self.paths = listed[0] if len(listed) == 1 else ()
+        self.source = native.KeptSource(chain.from_iterable(self._blocks), self._enter_piece)
+        context.input_path = self.paths[0] if self.paths else None
 
     def locate(self, failure: Failure) -> Failure:
         if not self.source.holds_record:
             return failure
-        if self._groups is None:
-            return failure._replace(record=record_text(self.source.current))
-        return failure._replace(key=record_text(self.source.current))
-
-    def read_failure(self) -> BaseException | None:
-        return self._groups.failure if self._groups else None
-
-    def hottest(self) -> list[tuple[int, str]]:
-        return [(size, preview(key)) for size, key in self._groups.hottest] if self._groups else []
+        position = (
+            Position(self.source.piece, self.source.offset, self._feed)
+            if self.paths and self.source.piece >= 0
+            else None
+        )
+        return failure._replace(position=position, record=record_text(self.source.current))
 
     def counters(self) -> dict[str, int]:
-        return {
-            "reduce.groups": self._groups.count if self._groups else 0,
-            "reduce.records_in": self._groups.value_count if self._groups else self.source.count,
-            "reduce.bytes_in": self._block_bytes,
-            "merge.extra_merges": self._merge.extra_merges,
-            "merge.extra_bytes": self._merge.extra_bytes,
-        }
+        return {"reread.records_in": self.source.count, "reread.bytes_in": self.bytes_read}
 
-    def close(self) -> None:
-        self._merge.close()
+    def _enter_piece(self, piece: int) -> None:
+        if self.paths:
+            self._context.input_path = self.paths[piece]

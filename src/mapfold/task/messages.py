@@ -22,15 +22,16 @@ class JobOptions(NamedTuple):
     max_bad_records: int
     skip_damaged_files: bool
     profile: bool
-    staging: str | None
+    staging: Sequence[str]  # For each output.
 
 
 class TaskSpec(NamedTuple):
     options: JobOptions
     stage: int
     code: bytes  # A shipped Program.
-    split: bytes | None
-    number: int  # Among the stage's tasks and its siblings', in input order. It is also the number of its part.
+    splits: bytes | None  # A pickled list, with a split for each ReadSplit.
+    index: int  # Within its stage.
+    number: int  # Within its wave, in input order. It is also the number of its part.
     total: int
     memory: int
     compress: bool
@@ -38,8 +39,9 @@ class TaskSpec(NamedTuple):
 
 
 class Position(NamedTuple):
-    piece: int  # Within the task's split.
+    piece: int  # Within the task's splits.
     offset: int | None  # In the piece's unit. None for the piece as a whole.
+    feed: int | None = None  # If the record was kept, the piece belongs to the task that this feed leads back to.
 
 
 class Failure(NamedTuple):
@@ -71,15 +73,19 @@ class Pulse(NamedTuple):
 
 class TaskResult(NamedTuple):
     counters: dict[str, int]
-    inputs_digest: int
+    inputs_digests: tuple[int, ...]  # For each feed.
     seconds: float
     user_share: float | None
-    piece_lengths: Sequence[int]
+    piece_lengths: Mapping[int, int]
     skipped: Sequence[Failure]
     hottest: Sequence[tuple[int, str]]
+    records: int = 0  # Given to its output. Neither this nor their size depends on the memory.
+    size: int = 0
     runs: RunFile | None = None
     sample: Sample | None = None
-    part: Part | None = None
+    spread_keys: Sequence[bytes] = ()
+    checksum: int = 0  # Of kept records, in any order.
+    parts: Sequence[Part] = ()
     modules: Sequence[ModuleStamp] = ()  # The user's own, that the worker had imported.
 
     @property

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO, cast
 
+from mapfold.errors import OutputError
 from mapfold.kernel import native
 from mapfold.kernel.misuse import preview
 from mapfold.shuffle.ranges import Sample
 from mapfold.shuffle.run_file import RunFileWriter
-from mapfold.storage.writing import PartFile
 from mapfold.task.combining import audit_combiner, with_sorted_values
+from mapfold.task.inputs import Input
 from mapfold.task.messages import Failure, TaskResult, TaskSpec
+from mapfold.task.parts import PartWriters
 from mapfold.task.program import (
     CountRecords,
     KeepFormatted,
+    KeepForReuse,
     KeepRecords,
+    Program,
     ShuffleByKey,
+    ShuffleByScheme,
     ShuffleInOrder,
-    TaskOutput,
     WriteParts,
 )
+
+# Keys that repeat only at long distances look unique in a shorter trial.
+_COMBINING_TRIAL = 1_000_000
 
 
 class Output:
@@ -31,6 +39,9 @@ class Output:
 
     def __init__(self) -> None:
         self.sink = native.Sink()
+
+    def begin(self, number: int, source: Input) -> None:
+        """The records that follow come from this input, and make the part of this number."""
 
     def bytes_written(self) -> int:
         return 0
@@ -49,50 +60,57 @@ class Output:
         pass
 
 
-def open_output(output: TaskOutput, spec: TaskSpec, attempt: str, path: str, budget: int, frame_size: int) -> Output:
+def open_output(program: Program, spec: TaskSpec, attempt: str, path: str, budget: int, frame_size: int) -> Output:
     """`path` is for the task's blocks, if it has any."""
+    output = program.output
+    if isinstance(output, CountRecords):
+        return Output()
+    if isinstance(output, WriteParts):
+        parts = PartWriters(output, spec.options.staging[output.output], attempt, program.packed or spec.total, budget)
+        return _PartOutput(output, parts, frame_size)
+    partitions = output.partitions if isinstance(output, ShuffleByKey | ShuffleByScheme) else 1
+    writer = RunFileWriter(path, partitions, compress=spec.compress, fences=isinstance(output, ShuffleInOrder))
     match output:
-        case CountRecords():
-            return Output()
-        case WriteParts():
-            return _PartOutput(output, spec, attempt, frame_size)
         case KeepRecords():
-            return _KeptOutput(output, RunFileWriter(path, 1, compress=spec.compress), frame_size)
+            return _KeptOutput(output, writer, frame_size)
+        case KeepForReuse():
+            return _ReusedOutput(writer, frame_size)
         case KeepFormatted():
-            return _FormattedOutput(output, RunFileWriter(path, 1, compress=spec.compress), frame_size)
+            return _FormattedOutput(output, writer, budget, frame_size)
         case ShuffleInOrder():
-            writer = RunFileWriter(path, 1, compress=spec.compress, fences=True)
             return _OrderedOutput(output, writer, budget, frame_size, spec.number)
         case ShuffleByKey():
-            writer = RunFileWriter(path, output.partitions, compress=spec.compress)
             return _KeyedOutput(output, writer, budget, frame_size)
+        case ShuffleByScheme():
+            return _SchemeOutput(writer, output.scheme.collector(writer, partitions, budget, frame_size))
+
+
+def _format_sink(output: WriteParts | KeepFormatted, write: Callable[[list[Any]], None], size: int) -> native.Sink:
+    if output.given == "records":
+        return output.format.sink(write, size)
+    return native.ValueSink(lambda frame: write(native.decode_values(frame)), size)
 
 
 class _PartOutput(Output):
-    def __init__(self, output: WriteParts, spec: TaskSpec, attempt: str, batch_size: int) -> None:
-        assert spec.options.staging is not None
-        digits = max(5, len(str(spec.total - 1)))  # Parts must sort by name.
-        staging = spec.options.staging
+    def __init__(self, output: WriteParts, parts: PartWriters, batch_size: int) -> None:
+        self._parts = parts
+        self.sink = _format_sink(output, parts.write, batch_size)
 
-        def create(suffix: str) -> BinaryIO:
-            self._file = PartFile(staging, f"part-{spec.number:0{digits}}{suffix}", attempt)
-            return cast(BinaryIO, self._file)
-
-        self._writer = output.format.open(create, spec.memory // 2)
-        self.sink = output.format.sink(self._writer.write, batch_size)
+    def begin(self, number: int, source: Input) -> None:
+        self.sink.close()  # What it holds belongs to the part before.
+        self._parts.begin(number)
 
     def bytes_written(self) -> int:
-        return self._file.tell()
+        return self._parts.size
 
     def counters(self) -> dict[str, int]:
-        return {**super().counters(), "output.bytes": self._file.tell()}
+        return {**super().counters(), "output.bytes": self._parts.size}
 
     def finish(self, result: TaskResult) -> TaskResult:
-        self._writer.close()
-        return result._replace(part=self._file.finish())
+        return result._replace(parts=self._parts.finish())
 
     def discard(self) -> None:
-        self._file.discard()
+        self._parts.discard()
 
 
 class _BlockOutput(Output):
@@ -124,6 +142,20 @@ class _KeptOutput(_BlockOutput):
         self.limit = output.limit
 
 
+class _ReusedOutput(_BlockOutput):
+    def __init__(self, writer: RunFileWriter, frame_size: int) -> None:
+        self._kept = native.KeptSink(partial(writer.write, 0), frame_size)
+        super().__init__(writer, self._kept)
+
+    def begin(self, number: int, source: Input) -> None:
+        self._writer.write(0, native.encode_values([list(source.paths)]))
+        if source.paths:
+            self._kept.follow(source.source)
+
+    def finish(self, result: TaskResult) -> TaskResult:
+        return super().finish(result)._replace(checksum=self._kept.checksum)
+
+
 class _BlockFile(io.RawIOBase):
     def __init__(self, writer: RunFileWriter) -> None:
         self._writer = writer
@@ -141,12 +173,30 @@ class _BlockFile(io.RawIOBase):
 
 
 class _FormattedOutput(_BlockOutput):
-    def __init__(self, output: KeepFormatted, writer: RunFileWriter, frame_size: int) -> None:
-        part = output.format.open(lambda _: cast(BinaryIO, _BlockFile(writer)), frame_size)
-        super().__init__(writer, output.format.sink(part.write, frame_size))
+    def __init__(self, output: KeepFormatted, writer: RunFileWriter, budget: int, frame_size: int) -> None:
+        def create(suffix: str) -> BinaryIO:
+            if "/" in suffix:
+                raise OutputError(f"a {output.format.name} is a folder, so it cannot go to a stream; name an output")
+            return cast(BinaryIO, _BlockFile(writer))
+
+        self._part = output.format.open(create, budget)
+        super().__init__(writer, _format_sink(output, self._part.write, frame_size))
+
+    def finish(self, result: TaskResult) -> TaskResult:
+        self._part.close()
+        return super().finish(result)
 
     def counters(self) -> dict[str, int]:
         return {**super().counters(), "output.bytes": self._writer.size}
+
+
+class _SchemeOutput(_BlockOutput):
+    def __init__(self, writer: RunFileWriter, collector: native.Collector) -> None:
+        self._collector = collector
+        super().__init__(writer, collector)
+
+    def counters(self) -> dict[str, int]:
+        return self._shuffle_counters(self._collector)
 
 
 class _OrderedOutput(_BlockOutput):
@@ -166,18 +216,13 @@ class _OrderedOutput(_BlockOutput):
 class _KeyedOutput(_BlockOutput):
     def __init__(self, output: ShuffleByKey, writer: RunFileWriter, budget: int, frame_size: int) -> None:
         grouping, combining = output.grouping, output.combining
-        codecs = grouping.keys(), grouping.values()
-        encoder = native.PairEncoder(
-            *codecs,
-            output.partitions,
-            partitioner=grouping.partitioner,
-            value_order=grouping.value_order,
-            tag=output.tag,
-        )
+        encoder = grouping.encoder(output.partitions, output.tag, output.fan_out)
         self._combiner: native.CombiningCollector | None = None
         self._spiller: native.Collector
         if combining is None:
             self._spiller = native.SortingCollector(encoder, writer, budget, frame_size)
+            if output.spreads_hot_keys:
+                self._spiller.start_spreading()
             super().__init__(writer, self._spiller)
             return
         combiner, sorter = combining.combiner, None
@@ -185,7 +230,7 @@ class _KeyedOutput(_BlockOutput):
             # Grouping by hash orders only keys, so the combiner's output goes through a second collector.
             budget //= 2
             sorter = native.SortingCollector(encoder, writer, budget, frame_size)
-            encoder = native.PairEncoder(*codecs, 1)
+            encoder = native.PairEncoder(grouping.keys(), grouping.values(), 1)
             if grouping.value_order is not None:
                 combiner = with_sorted_values(combiner, grouping.value_order)
         self._combiner = native.CombiningCollector(
@@ -197,6 +242,7 @@ class _KeyedOutput(_BlockOutput):
             skip_single_values=combining.optional,
             audit=partial(audit_combiner, combiner) if combining.optional else None,
             downstream=sorter,
+            trial_records=_COMBINING_TRIAL if output.may_stop_combining else 0,
         )
         self._spiller = sorter or self._combiner
         super().__init__(writer, self._combiner)
@@ -206,7 +252,12 @@ class _KeyedOutput(_BlockOutput):
         if self._combiner:
             counters["combine.records_in"] = self._combiner.count
             counters["combine.records_out"] = self._combiner.combined_records
+            counters["combine.stopped"] = self._combiner.has_given_up
         return counters
+
+    def finish(self, result: TaskResult) -> TaskResult:
+        spread = self._spiller.spread_keys() if isinstance(self._spiller, native.SortingCollector) else ()
+        return super().finish(result)._replace(spread_keys=spread)
 
     def locate(self, failure: Failure) -> Failure:
         if self._combiner and self._combiner.combining:

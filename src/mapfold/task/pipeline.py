@@ -26,33 +26,41 @@ class Pipeline:
         hold_size: int,
         none_is_empty: bool,
         skip: Callable[[Exception, native.Source, bool], None] | None,
+        settled_counts: dict[str, int],
     ) -> None:
         self._context = context
         self._hold_size = hold_size
         self._none_is_empty = none_is_empty
         self._skip = skip
         self._feeds: list[native.Feed] = []
-        self.settled_counts: dict[str, int] = {}
+        self._settled_counts = settled_counts
 
-    def run(
-        self, source: native.Source, stream: native.Stream, steps: Sequence[Step], sink: native.Sink, limit: int | None
-    ) -> None:
+    def connect(self, source: native.Source, stream: native.Stream, steps: Sequence[Step], sink: native.Sink) -> None:
         multiplies = stream is not source
-        for kind, function in steps:
+        for kind, function, _ in steps:
             if kind == "map":
                 stream = native.Map(stream, function)
             elif kind == "filter":
                 stream = native.Filter(stream, function)
             elif kind == "flat_map":
                 stream, multiplies = native.FlatMap(stream, function, self._none_is_empty), True
+            elif kind == "stream":
+                stream, multiplies = function(stream), True
             else:
                 if self._skip:
                     stream = native.BatchSource(self._good_records(source, stream, multiplies))
                 self._feeds.append(native.Feed(stream))
                 source = stream = native.ResultSource(function, self._feeds[-1])
                 multiplies = False
+        if self._skip:
+            sink.hold_up_to(self._hold_size)
+            self._on_each_record(source, sink.settle)
+        self._source, self._stream, self._sink = source, stream, sink
+
+    def run(self, limit: int | None) -> None:
+        """To the end, or until the sink has had `limit` records in all. Another call goes on from there."""
         try:
-            self._drain(source, stream, sink, 2**64 - 1 if limit is None else limit)
+            self._drain(2**64 - 1 if limit is None else limit)
         except BaseException:
             self._raise_upstream_failure()
             raise
@@ -61,7 +69,7 @@ class Pipeline:
     def settle_counts(self) -> None:
         if counts := self._context.counts:
             for name, amount in counts.items():
-                self.settled_counts[name] = self.settled_counts.get(name, 0) + amount
+                self._settled_counts[name] = self._settled_counts.get(name, 0) + amount
             counts.clear()
 
     def _raise_upstream_failure(self) -> None:
@@ -70,20 +78,15 @@ class Pipeline:
             if feed.failure is not None and not isinstance(feed.failure, UpstreamFailed):
                 raise feed.failure
 
-    def _drain(self, source: native.Source, stream: native.Stream, sink: native.Sink, limit: int) -> None:
-        if self._skip is None:
-            sink.drain(stream, limit)
-            return
-        sink.hold_up_to(self._hold_size)
-        self._on_each_record(source, sink.settle)
+    def _drain(self, limit: int) -> None:
         while True:
             try:
-                sink.drain(stream, limit)
+                self._sink.drain(self._stream, limit)
                 return
             except Exception as error:
-                if sink.flushing:
+                if self._sink.flushing:
                     raise
-                self._undo(error, source, stream, sink.retract)
+                self._undo(error, self._source, self._stream, self._sink.retract)
 
     def _good_records(self, source: native.Source, stream: native.Stream, multiplies: bool) -> Iterator[list[Any]]:
         """Lets a source record's output through only once all of it has been made."""

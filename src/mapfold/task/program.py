@@ -1,19 +1,31 @@
-"""What every task of a stage does: an input, some per-record steps and an output. These hold the user's code."""
+"""What every task of a stage does: an input, some per-record steps and an output. These hold the user's code.
+
+An input that merges has sides. Each is a shuffle's blocks, or else another input and its steps, run inside the same
+task. So a program is a tree, whose leaves take the task's splits and feeds in order.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from mapfold.formats.output import OutputFormat
+from mapfold.kernel import native
 from mapfold.kernel.native import Codec, PythonKeys, PythonValues
 
 Reducer = Callable[[Any, Iterator[Any]], Any]
+How = Literal["inner", "left", "right", "full", "semi", "anti"]
+# Task N reads partition N of every producer; or range N of their only one; or all of producer N.
+FeedMode = Literal["partition", "range", "own"]
+Phase = Literal["map", "reduce", "reread"]
 
 
 class Step(NamedTuple):
-    kind: Literal["map", "flat_map", "filter", "map_partitions"]
+    # For "stream", the function is mapfold's own, and turns one native.Stream into another.
+    kind: Literal["map", "flat_map", "filter", "map_partitions", "stream"]
     function: Callable[[Any], Any]
+    label: str | None = None  # What `explain` says, if not the kind and the function's name.
 
 
 class Hooks(NamedTuple):
@@ -30,23 +42,93 @@ class Grouping(NamedTuple):
     keys: type[Codec] = PythonKeys
     values: type[Codec] = PythonValues
 
+    def encoder(self, partitions: int, tag: int | None, fan_out: FanOut | None = None) -> native.PairEncoder:
+        return native.PairEncoder(
+            self.keys(),
+            self.values(),
+            partitions,
+            partitioner=self.partitioner,
+            value_order=self.value_order,
+            tag=tag,
+            fan_out=fan_out,
+        )
+
+
+FanOut = Callable[[Any, Any], Iterable[int]]
+
 
 class Combining(NamedTuple):
     combiner: Reducer
     optional: bool  # A user's combiner may be left out. An aggregator's first half may not.
 
 
+class Joining(NamedTuple):
+    how: How
+    held_is_left: bool
+    match_none: bool
+
+
+class Scheme(ABC):
+    """A shuffle of something other than pairs. It travels to both sides by pickle."""
+
+    @abstractmethod
+    def collector(
+        self, writer: native.RunWriter, partitions: int, budget: int, frame_size: int
+    ) -> native.Collector: ...
+
+    @abstractmethod
+    def source(self, merge: native.Merge, frame_size: int) -> native.Source: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+
 class ReadSplit(NamedTuple):
     limit: int | None = None
+
+
+class ReadKept(NamedTuple):
+    pass
+
+
+class Shuffled(NamedTuple):
+    """A side that is the task's next feed."""
+
+
+class InTask(NamedTuple):
+    """A side that needs no shuffle, because its pairs are already in the right task."""
+
+    input: TaskInput
+    steps: tuple[Step, ...]
+    grouping: Grouping = Grouping()
+    tag: int | None = None
+    partitions: int | None = None  # If they come sorted, and divided into this many, which is verified. Else None.
+
+
+Sides = tuple[Shuffled | InTask, ...]
 
 
 class ReadGroups(NamedTuple):
     grouping: Grouping
     reducer: Reducer
+    sides: Sides = (Shuffled(),)
+    only: frozenset[int] | None = None  # The other partitions are passed over.
+
+
+class ReadJoined(NamedTuple):
+    joining: Joining
+    sides: Sides
 
 
 class ReadInOrder(NamedTuple):
-    pass
+    sides: Sides = (Shuffled(),)
+
+
+class ReadFrames(NamedTuple):
+    """Its records are the merged frames themselves, or what the scheme makes of them."""
+
+    scheme: Scheme | None = None
+    sides: Sides = (Shuffled(),)
 
 
 class ShuffleByKey(NamedTuple):
@@ -54,12 +136,26 @@ class ShuffleByKey(NamedTuple):
     partitions: int
     combining: Combining | None = None
     tag: int | None = None
+    fan_out: FanOut | None = None
+    spreads_hot_keys: bool = False
+    may_stop_combining: bool = False
+
+
+class ShuffleByScheme(NamedTuple):
+    scheme: Scheme
+    partitions: int
 
 
 class ShuffleInOrder(NamedTuple):
     key: Callable[[Any], Any] | None
     reverse: bool
     sample_size: int
+
+
+class KeepForReuse(NamedTuple):
+    """As one unsorted block, for a ReadKept."""
+
+    gathered: bool = False  # One task reads the blocks of all. Otherwise task N reads those of task N.
 
 
 class KeepRecords(NamedTuple):
@@ -72,6 +168,7 @@ class KeepFormatted(NamedTuple):
     """As one block of the bytes that a part would hold, for the driver to copy to a stream."""
 
     format: OutputFormat
+    given: Literal["records", "rows"] = "records"
 
 
 class CountRecords(NamedTuple):
@@ -80,10 +177,17 @@ class CountRecords(NamedTuple):
 
 class WriteParts(NamedTuple):
     format: OutputFormat
+    output: int = 0  # Which of the job's outputs.
+    folder: str = ""  # Within it. Empty, or ends with a slash.
+    empty_parts: bool = True
+    # Rows are records that the format has encoded. "rows by folder" are (folder, row) pairs, sorted by folder.
+    given: Literal["records", "rows", "rows by folder"] = "records"
 
 
-TaskInput = ReadSplit | ReadGroups | ReadInOrder
-TaskOutput = ShuffleByKey | ShuffleInOrder | KeepRecords | KeepFormatted | CountRecords | WriteParts
+MergingInput = ReadGroups | ReadJoined | ReadInOrder | ReadFrames
+TaskInput = ReadSplit | ReadKept | MergingInput
+Shuffle = ShuffleByKey | ShuffleByScheme | ShuffleInOrder
+TaskOutput = Shuffle | KeepForReuse | KeepRecords | KeepFormatted | CountRecords | WriteParts
 
 
 class Program(NamedTuple):
@@ -91,7 +195,23 @@ class Program(NamedTuple):
     steps: tuple[Step, ...]
     output: TaskOutput
     hooks: Hooks
+    is_final: bool = True  # Its output is the job's result, and is counted as such.
+    packed: int | None = None  # The number of partitions, when each task takes several in turn.
 
     @property
-    def phase(self) -> Literal["map", "reduce"]:
-        return "map" if isinstance(self.input, ReadSplit) else "reduce"
+    def phase(self) -> Phase:
+        kinds = {type(part) for part in walk(self.input)}
+        return "reduce" if Shuffled in kinds else "map" if ReadSplit in kinds else "reread"
+
+
+def walk(reading: TaskInput) -> Iterator[TaskInput | Shuffled | InTask]:
+    yield reading
+    for side in reading.sides if isinstance(reading, MergingInput) else ():
+        yield side
+        if isinstance(side, InTask):
+            yield from walk(side.input)
+
+
+def pack_of(task: int, tasks: int, partitions: int) -> range:
+    """The partitions that a task takes: those p for which `p * tasks // partitions` is its number."""
+    return range(-(-task * partitions // tasks), -(-(task + 1) * partitions // tasks))

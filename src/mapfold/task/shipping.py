@@ -24,7 +24,7 @@ class Shipment:
 
     def __init__(self) -> None:
         self.classes: dict[str, type] = {}
-        self.broadcasts: dict[str, bytes] = {}
+        self.broadcasts: dict[str, bytes | None] = {}  # Those met since the driver last emptied it.
 
     def pack_data(self, data: Any) -> bytes:
         pickler = _Pickler(self)
@@ -67,8 +67,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):  # cloudpickle drops the file name, which a traceback needs.
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, Broadcast):
-            if value.pickled is not None:
-                self._shipment.broadcasts[value.identity] = value.pickled
+            self._shipment.broadcasts[value.identity] = value.pickled or self._shipment.broadcasts.get(value.identity)
             return Broadcast, (value.identity, None, value.classes)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented and value.__module__ != "builtins":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from mapfold.errors import MapfoldError, OutputError
 from mapfold.shuffle.ranges import Boundary
 from mapfold.sizes import MB, format_size
 from mapfold.storage.scratch import abandoned_scratch, create_scratch, writing
-from mapfold.task.body import ShuffleBlocks, Task
+from mapfold.task.body import FedBlocks, Task
 from mapfold.task.failures import failure_from
 from mapfold.task.messages import Failure, Lost, TaskResult, TaskSpec
 
@@ -29,9 +29,12 @@ LONGEST_LOG = MB
 class Order(NamedTuple):
     task: TaskId
     spec: TaskSpec
+    feeds: Sequence[str]  # Their waves.
     boundaries: Sequence[Boundary] | None
+    wave: str
+    routes: int
     scratch: str | None  # None leaves the choice to the worker.
-    output_marker: str | None  # A file that the worker sees only if it shares the output's file system.
+    output_markers: Sequence[str]  # Files that the worker sees only if it shares the outputs' file systems.
 
 
 class Receipt(NamedTuple):
@@ -47,7 +50,11 @@ _kit = InstalledKit()
 
 
 def execute(
-    order: Order, fetch_kit: Callable[[], Kit], parcels: Iterable[Parcel], hosts: Sequence[str]
+    order: Order,
+    fetch_kit: Callable[[], Kit],
+    broadcasts: Mapping[str, Callable[[], bytes]],
+    parcels: Iterable[Parcel],
+    hosts: Sequence[str],
 ) -> tuple[Receipt, Iterable[Parcel]]:
     """A list of parcels is read where it is. Any other iterable is spooled to disk first."""
     started = time.monotonic()
@@ -55,18 +62,19 @@ def execute(
     made: list[Parcel] = []
     log = ""
     try:
-        _check_output_is_shared(order.output_marker)
+        _check_output_is_shared(order.output_markers)
         folder = create_scratch(_scratch_root(order.scratch))
         try:
             received = _receive(order, parcels, folder.path)
-            task = Task(order.spec, _kit.use(order.spec.options.job, fetch_kit), str(folder.path), lambda: received)
+            resources = _kit.use(order.spec.options.job, fetch_kit).offer(broadcasts)
+            task = Task(order.spec, resources, str(folder.path), lambda: [received[wave] for wave in order.feeds])
             with _logging_to(folder.path / "log"):
                 outcome = _for_the_driver(task.run())
             if isinstance(task.error, KeyboardInterrupt):
                 raise task.error  # Ray cancels a task this way.
             log = _read_log(folder.path / "log")
             if isinstance(outcome, TaskResult) and outcome.runs:
-                made = list(parcels_of(outcome.runs, order.spec.number))
+                made = list(parcels_of(outcome.runs, order.wave, order.spec.number, order.routes))
                 outcome = outcome._replace(runs=outcome.runs._replace(path=""))
         finally:
             folder.remove()
@@ -76,7 +84,7 @@ def execute(
     return Receipt(order.task, outcome, f"{host}:{os.getpid()}", (host, *hosts), time.monotonic() - started, log), made
 
 
-def _receive(order: Order, parcels: Iterable[Parcel], folder: Path) -> ShuffleBlocks:
+def _receive(order: Order, parcels: Iterable[Parcel], folder: Path) -> dict[str, FedBlocks]:
     if isinstance(parcels, list):
         return assemble(((parcel, parcel.block()) for parcel in parcels), order.boundaries)
     with writing(folder), (folder / "received").open("wb") as file:
@@ -92,8 +100,8 @@ def _for_the_driver(outcome: TaskResult | Failure | Lost) -> TaskResult | Failur
     return _kit.as_on_driver(outcome) if isinstance(outcome, Failure) else outcome
 
 
-def _check_output_is_shared(marker: str | None) -> None:
-    if marker is not None and not os.path.exists(marker):
+def _check_output_is_shared(markers: Sequence[str]) -> None:
+    if not all(map(os.path.exists, markers)):
         raise OutputError(
             f"the node {socket.gethostname()} cannot see the output folder, so its parts would end up on its own "
             "disk; write to a folder that all nodes share, or to a URL such as s3://bucket/folder"

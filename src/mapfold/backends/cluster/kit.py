@@ -1,4 +1,4 @@
-"""What a cluster's worker needs from the driver's machine: the user's modules, side files and broadcast values."""
+"""What a cluster's worker needs from the driver's machine: the user's modules and side files."""
 
 from __future__ import annotations
 
@@ -29,7 +29,6 @@ class Kit(NamedTuple):
     modules: dict[str, bytes]  # By path below the folder that they are imported from.
     origins: dict[str, str]  # Where each module is on the driver's machine.
     files: dict[str, tuple[str, bytes]]  # From each side file's name to its file name and contents.
-    broadcasts: dict[str, bytes]
 
 
 def pack_kit(job: Job) -> Kit:
@@ -43,7 +42,6 @@ def pack_kit(job: Job) -> Kit:
         {name: path.read_bytes() for name, path in sorted(paths.items())},
         {name: str(path) for name, path in paths.items()},
         {name: (os.path.basename(path), Path(path).read_bytes()) for name, path in job.files.items()},
-        {identity: Path(path).read_bytes() for identity, path in job.broadcasts.items()},
     )
 
 
@@ -79,12 +77,9 @@ class InstalledKit:
             kit = fetch()
             self._install_modules(kit.modules)
             files = {name: f"files/{number}/{base}" for number, (name, (base, _)) in enumerate(kit.files.items())}
-            contents = {files[name]: content for name, (_, content) in kit.files.items()} | kit.broadcasts
+            contents = {files[name]: content for name, (_, content) in kit.files.items()}
             folder = self._write("job", contents)
-            self._resources = Resources(
-                {name: str(folder / path) for name, path in files.items()},
-                {identity: str(folder / identity) for identity in kit.broadcasts},
-            )
+            self._resources = Resources({name: str(folder / path) for name, path in files.items()}, {})
             self._origins = {str(folder.parent / "modules" / name): path for name, path in kit.origins.items()}
             self._job = job
         return self._resources

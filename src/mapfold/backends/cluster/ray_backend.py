@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice, repeat
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import Any, NamedTuple, Self
 
-from mapfold.backends.base import Backend, Job, Listener, Session, Stage, TaskFailed, TaskId, refuse
+from mapfold.backends.base import Backend, Feed, Job, Listener, Session, Stage, TaskFailed, TaskId, refuse
 from mapfold.backends.cluster.kit import pack_kit
 from mapfold.backends.cluster.ray_connection import connect
 from mapfold.backends.cluster.routing import choose_fan, divide, route
-from mapfold.backends.cluster.session import ClusterSession, cluster_failure, lost_result, remote_entry
+from mapfold.backends.cluster.session import ClusterSession, cluster_failure, distinct_feeds, lost_result, remote_entry
 from mapfold.settings import Settings
 from mapfold.task.messages import TaskResult
 
@@ -85,8 +85,8 @@ class _RaySession(ClusterSession):
         self._outputs: dict[TaskId, Sequence[Any]] = {}
         self._placed: Counter[str] = Counter()
 
-    def run(self, wave: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
-        waiting = (work for stage in wave for work in self._work(stage))
+    def run(self, batch: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
+        waiting = (work for stage in batch for work in self._work(stage))
         running: dict[Any, _Work] = {}
         try:
             while True:
@@ -101,6 +101,10 @@ class _RaySession(ClusterSession):
         finally:
             for receipt in running:
                 self._ray.cancel(receipt, force=True)  # A soft cancel cannot stop a long call into C.
+
+    def adopt(self, stage: Stage, results: Sequence[TaskResult], owner: Self, original: Stage) -> None:
+        for task in range(stage.tasks):
+            self._outputs[TaskId(stage.id, task)] = owner._outputs[TaskId(original.id, task)]
 
     def read(self, stage: Stage, task: int) -> Iterator[bytes]:
         try:
@@ -117,30 +121,37 @@ class _RaySession(ClusterSession):
 
     def close(self) -> None:
         self._outputs.clear()
+        self._shared.clear()
         self._kit = None
 
+    def _share(self, content: bytes) -> Any:
+        return self._ray.put(content)
+
     def _work(self, stage: Stage) -> Iterator[_Work]:
-        outputs = [self._outputs[producer] for producer in stage.producers()]
-        partitions, fan = range(stage.tasks), choose_fan(len(outputs), stage.tasks)
+        fed = [self._bundles(stage, feed) for feed in distinct_feeds(stage)]
+        return (_Work(stage, task, list(chain.from_iterable(map(next, fed)))) for task in range(stage.tasks))
+
+    def _bundles(self, stage: Stage, feed: Feed) -> Iterator[Sequence[Any]]:
+        """For each task in turn."""
+        if feed.mode == "own":
+            return (self._outputs[feed.producers(task)[0]] for task in range(stage.tasks))
+        outputs = [self._outputs[producer] for producer in feed.producers(0)]
+        routes, fan = range(stage.tasks), choose_fan(len(outputs), stage.tasks)
         if stage.boundaries is not None:
-            outputs = [
-                self._regroup(pickle.dumps(stage.boundaries), divide(partitions, fan), whole) for whole in outputs
-            ]
-        inputs = route(outputs, partitions, fan, partial(self._regroup, None)) if outputs else repeat((), stage.tasks)
-        return (_Work(stage, task, bundles) for task, bundles in enumerate(inputs))
+            outputs = [self._regroup(pickle.dumps(stage.boundaries), divide(routes, fan), whole) for whole in outputs]
+        return route(outputs, routes, fan, partial(self._regroup, None))
 
     def _regroup(self, boundaries: bytes | None, lanes: list[range], bundles: Sequence[Any]) -> Sequence[Any]:
         return self._call("regroup", len(lanes), None, boundaries, lanes, *bundles)
 
     def _submit(self, work: _Work) -> Any:
         stage = work.stage
-        lanes = (
-            divide(range(stage.partitions), choose_fan(stage.wave_tasks, stage.partitions)) if stage.partitions else []
-        )
+        lanes = divide(range(stage.routes), choose_fan(stage.wave_tasks, stage.routes)) if stage.routes else []
         order = self._order(stage, work.task)
         node = self._nearest_node(stage.hosts[work.task]) if stage.hosts else None
         # As direct arguments, bundles are fetched before the task starts, and draw it to the node that has most.
-        receipt, *made = self._call("run", 1 + len(lanes), node, pickle.dumps(order), [self._kit], lanes, *work.bundles)
+        arguments = pickle.dumps(order), [self._kit], self._broadcasts(stage), lanes, *work.bundles
+        receipt, *made = self._call("run", 1 + len(lanes), node, *arguments)
         self._outputs[order.task] = made
         return receipt
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import pickle
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -22,13 +23,16 @@ def greet() -> None:
     """Reaching this shows that the worker has the right versions."""
 
 
-def run(pickled_order: bytes, kit: list[Any], lanes: Sequence[range], *bundles: Bundle) -> Any:
-    """Returns a receipt, then a bundle for each lane. The kit is in a list so that Ray does not fetch it."""
+def run(
+    pickled_order: bytes, kit: list[Any], broadcasts: dict[str, Any], lanes: Sequence[range], *bundles: Bundle
+) -> Any:
+    """Returns a receipt, then a bundle for each lane. Ray does not fetch references inside a list or a dict."""
     order: Order = pickle.loads(pickled_order)
     if failure := _failure_among(bundles):
         raise RuntimeError(f"a lost task failed when it ran again: {failure.message}")
+    fetchers = {identity: partial(ray.get, reference) for identity, reference in broadcasts.items()}
     receipt, parcels = execute(
-        order, lambda: ray.get(kit[0]), list(_parcels(bundles)), [ray.util.get_node_ip_address()]
+        order, lambda: ray.get(kit[0]), fetchers, list(_parcels(bundles)), [ray.util.get_node_ip_address()]
     )
     if isinstance(receipt.outcome, Failure):
         return _returns([receipt, *[receipt.outcome] * len(lanes)])
@@ -59,7 +63,7 @@ def _bundles(parcels: Iterable[Parcel], lanes: Sequence[range]) -> list[list[Par
     starts = [lane.start for lane in lanes]
     for parcel in parcels:
         data = pickle.PickleBuffer(parcel.data) if parcel.frames else b""
-        bundles[bisect.bisect(starts, parcel.partition) - 1].append(parcel._replace(data=data))
+        bundles[bisect.bisect(starts, parcel.route) - 1].append(parcel._replace(data=data))
     return bundles
 
 

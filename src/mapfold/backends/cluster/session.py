@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from mapfold import machine
-from mapfold.backends.base import Job, Listener, Session, Stage, TaskFailed, TaskId
+from mapfold.backends.base import Feed, Job, Listener, Session, Stage, TaskFailed, TaskId
 from mapfold.backends.cluster.execution import Order, Receipt
 from mapfold.backends.cluster.parcels import Parcel, assemble
 from mapfold.errors import JobError
@@ -32,16 +33,35 @@ class ClusterSession(Session):
         self._memory = max(16 * KB, settings.memory // tasks_per_machine) if settings.memory else DEFAULT_TASK_MEMORY
         self._scratch = None if settings.scratch == machine.default_scratch() else str(settings.scratch)
         self._digests: dict[TaskId, int] = {}
-        self._marker: Path | None = None
-        if job.options.staging and not is_url(job.options.staging):
-            self._marker = Path(job.options.staging, f"job-{job.options.job}")
-            with writing(self._marker):
-                self._marker.touch()
+        self._shared: dict[str, Any] = {}
+        local = [Path(staging) for staging in job.options.staging if not is_url(staging)]
+        self._markers = [str(staging / f"job-{job.options.job}") for staging in local]
+        for marker in self._markers:
+            with writing(marker):
+                Path(marker).touch()
+
+    @abstractmethod
+    def _share(self, content: bytes) -> Any:
+        """Puts bytes where workers can fetch them."""
+
+    def _broadcasts(self, stage: Stage) -> dict[str, Any]:
+        for identity in stage.broadcasts.keys() - self._shared.keys():
+            self._shared[identity] = self._share(Path(stage.broadcasts[identity]).read_bytes())
+        return {identity: self._shared[identity] for identity in stage.broadcasts}
 
     def _order(self, stage: Stage, task: int) -> Order:
         spec = stage.spec(self._job, task, self._memory, self._compress)
-        marker = str(self._marker) if self._marker else None
-        return Order(TaskId(stage.id, task), spec, stage.boundaries, self._scratch, marker)
+        feeds = [feed.stages[0].wave for feed in stage.feeds]
+        return Order(
+            TaskId(stage.id, task),
+            spec,
+            feeds,
+            stage.boundaries,
+            stage.wave,
+            stage.routes,
+            self._scratch,
+            self._markers,
+        )
 
     def _account(self, stage: Stage, receipt: Receipt) -> Failure | None:
         for line in receipt.log.splitlines():
@@ -61,11 +81,16 @@ class ClusterSession(Session):
         """Of a task's whole output. The cluster may have made it again since it was counted."""
         expected = digest_of_inputs([self._digests[task]], None)
         for parcel in parcels:
-            blocks, digest = assemble([(parcel, parcel.block())], None)
+            blocks, digest = assemble([(parcel, parcel.block())], None)[parcel.wave]
             if digest != expected:
                 raise lost_result()
             for block in blocks:
                 yield from block.contents()
+
+
+def distinct_feeds(stage: Stage) -> list[Feed]:
+    """A wave that a stage reads twice, as in a join with itself, need only travel once."""
+    return list({feed.stages[0].wave: feed for feed in stage.feeds}.values())
 
 
 def lost_result() -> JobError:

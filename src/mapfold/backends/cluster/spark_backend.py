@@ -11,12 +11,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from itertools import groupby
+from typing import Any, Self
 
 from mapfold.backends.base import Backend, Job, Listener, Session, Stage, TaskFailed, TaskId, refuse
 from mapfold.backends.cluster.execution import Receipt
 from mapfold.backends.cluster.kit import pack_kit
-from mapfold.backends.cluster.session import ClusterSession, cluster_failure, lost_result, remote_entry
+from mapfold.backends.cluster.session import ClusterSession, cluster_failure, distinct_feeds, lost_result, remote_entry
 from mapfold.backends.cluster.spark_connection import connect
 from mapfold.errors import JobError
 from mapfold.settings import Settings
@@ -54,20 +55,24 @@ class _SparkSession(ClusterSession):
         self._receipts = context.accumulator([], AddingAccumulatorParam([]))
         self._stages: dict[int, Stage] = {}
         self._outputs: dict[int, Any] = {}  # For each stage, the Java RDD that holds its whole wave's output.
+        self._offsets: dict[int, int] = {}  # Where in that RDD its tasks start.
+        self._adopted: set[int] = set()
 
-    def run(self, wave: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
-        self._stages.update({stage.id: stage for stage in wave})
-        tasks = self._union([self._tasks(stage) for stage in wave])
-        if wave[0].keyed:
-            pairs = self._shuffle(tasks, wave[0].partitions)
-            future = self._context._jsc.sc().submitMapStage(pairs.rdd().dependencies().head())
-            output = self._jvm.PythonRDD.valueOfPair(pairs)
-        else:
-            if wave[0].partitions:
-                tasks.persist(self._jvm.org.apache.spark.storage.StorageLevel.DISK_ONLY())
-            future, output = self._count(tasks), tasks
-        self._outputs.update({stage.id: output for stage in wave})
-        self._follow(future, wave)
+    def run(self, batch: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
+        self._stages.update({stage.id: stage for stage in batch})
+        futures = []
+        try:
+            for _, wave in groupby(batch, lambda stage: stage.wave):
+                futures.append(self._start(list(wave)))
+            self._follow(futures, batch)
+        except BaseException:
+            for future in futures:
+                future.cancel()
+            raise
+
+    def adopt(self, stage: Stage, results: Sequence[TaskResult], owner: Self, original: Stage) -> None:
+        self._outputs[stage.id] = owner._outputs[original.id]
+        self._adopted.add(stage.id)
 
     def read(self, stage: Stage, task: int) -> Iterator[bytes]:
         from py4j.protocol import Py4JJavaError
@@ -76,7 +81,7 @@ class _SparkSession(ClusterSession):
 
         try:
             server = self._jvm.PythonRDD.runJob(
-                self._context._jsc.sc(), self._outputs[stage.id], [stage.first_number + task]
+                self._context._jsc.sc(), self._outputs[stage.id], [self._offsets[stage.id] + task]
             )
         except Py4JJavaError as error:
             raise cluster_failure(TaskId(stage.id, task), "Spark", error.java_exception.getMessage()) from None
@@ -87,26 +92,60 @@ class _SparkSession(ClusterSession):
 
     def release(self, stage: Stage) -> None:
         """Spark removes shuffle files once nothing refers to them."""
-        self._outputs.pop(stage.id).unpersist(False)
+        output = self._outputs.pop(stage.id)
+        if stage.id not in self._adopted and not stage.keyed:
+            output.unpersist(False)
 
     def close(self) -> None:
         if self._context._jsc is not None:
-            for output in self._outputs.values():
-                output.unpersist(False)
-            self._kit.destroy()
+            for stage in self._outputs.keys() - self._adopted:
+                self.release(self._stages[stage])
+            for shared in (self._kit, *self._shared.values()):
+                shared.destroy()
         self._outputs.clear()
 
-    def _tasks(self, stage: Stage) -> Any:
-        order = self._order(stage, 0)
-        if stage.splits:
-            records = self._splits(stage)
-            order = order._replace(spec=order.spec._replace(split=b""))
+    def _share(self, content: bytes) -> Any:
+        return self._context.broadcast(content)
+
+    def _start(self, wave: Sequence[Stage]) -> Any:
+        # Spark would take a partitioner as a reason to skip a shuffle, or to merge the partitions of a union.
+        keeps_partitioner = len(wave) == 1 and not wave[0].keyed
+        tasks = self._union([self._tasks(stage, keeps_partitioner) for stage in wave])
+        if wave[0].keyed:
+            pairs = self._shuffle(tasks, wave[0].routes)
+            future = self._context._jsc.sc().submitMapStage(pairs.rdd().dependencies().head())
+            output = self._jvm.PythonRDD.valueOfPair(pairs)
         else:
-            records = self._outputs[stage.feeders[0].id]
+            if wave[0].partitions:
+                tasks.persist(self._jvm.org.apache.spark.storage.StorageLevel.DISK_ONLY())
+            future, output = self._count(tasks), tasks
+        self._outputs.update({stage.id: output for stage in wave})
+        self._offsets.update({stage.id: stage.first_number - wave[0].first_number for stage in wave})
+        return future
+
+    def _tasks(self, stage: Stage, keeps_partitioner: bool) -> Any:
+        order, splits = self._order(stage, 0), None
+        order = order._replace(spec=order.spec._replace(splits=None))
+        records = self._fed(stage) if stage.feeds else self._splits(stage)
+        if stage.feeds and stage.splits:
+            splits = self._shared[f"splits of {stage.id}"] = self._context.broadcast(stage.splits)
+        arguments = pickle.dumps(order), stage.keyed, self._kit, self._broadcasts(stage), splits, self._receipts
+        return self._apply(records, "run", *arguments, keeps_partitioner=keeps_partitioner)
+
+    def _fed(self, stage: Stage) -> Any:
+        """An RDD whose partition N has all the parcels for task N."""
+        outputs = [self._outputs[feed.stages[0].id] for feed in distinct_feeds(stage)]
         if stage.boundaries is not None:
-            cut = self._apply(records, "cut", pickle.dumps(stage.boundaries))
-            records = self._jvm.PythonRDD.valueOfPair(self._shuffle(cut, stage.tasks))
-        return self._apply(records, "run", pickle.dumps(order), stage.keyed, self._kit, self._receipts)
+            return self._reshuffled(outputs[0], stage.tasks, "cut", pickle.dumps(stage.boundaries))
+        if len(outputs) > 1:  # A union of RDDs that have one partitioner joins their partitions.
+            outputs = [
+                rdd if rdd.rdd().partitioner().isDefined() else self._reshuffled(rdd, stage.tasks, "address_to_self")
+                for rdd in outputs
+            ]
+        return self._union(outputs)
+
+    def _reshuffled(self, records: Any, partitions: int, function: str, *arguments: Any) -> Any:
+        return self._jvm.PythonRDD.valueOfPair(self._shuffle(self._apply(records, function, *arguments), partitions))
 
     def _splits(self, stage: Stage) -> Any:
         """An RDD with one split in each partition, which prefers the hosts that hold it."""
@@ -128,12 +167,12 @@ class _SparkSession(ClusterSession):
         tag = self._jvm.org.apache.spark.api.java.JavaSparkContext.fakeClassTag()
         return self._context._jsc.sc().makeRDD(as_sequence(placed), tag).toJavaRDD()
 
-    def _apply(self, records: Any, function: str, *arguments: Any) -> Any:
+    def _apply(self, records: Any, function: str, *arguments: Any, keeps_partitioner: bool = False) -> Any:
         from pyspark import RDD
         from pyspark.serializers import NoOpSerializer
 
         call: Callable[..., Any] = partial(remote_entry(), _TASKS, function, *arguments)
-        applied = RDD(records, self._context, NoOpSerializer()).mapPartitionsWithIndex(call)
+        applied = RDD(records, self._context, NoOpSerializer()).mapPartitionsWithIndex(call, keeps_partitioner)
         applied._bypass_serializer = True
         variables = self._context.environment
         self._context.environment = {**variables, "PYTHONHASHSEED": "0"}
@@ -151,30 +190,27 @@ class _SparkSession(ClusterSession):
 
     def _shuffle(self, keyed: Any, partitions: int) -> Any:
         pairs = self._jvm.PairwiseRDD(keyed.rdd()).asJavaPairRDD()
-        return pairs.partitionBy(self._jvm.PythonPartitioner(partitions, id(self)))
+        return pairs.partitionBy(self._jvm.PythonPartitioner(partitions, 0))
 
     def _count(self, tasks: Any) -> Any:
         return self._jvm.org.apache.spark.rdd.AsyncRDDActions(tasks.rdd(), tasks.classTag()).countAsync()
 
-    def _follow(self, future: Any, wave: Sequence[Stage]) -> None:
-        try:
-            while True:
-                is_over = future.isCompleted()
-                for receipt in self._take_receipts():
-                    if failure := self._account(self._stages[receipt.task.stage], receipt):
-                        raise TaskFailed(receipt.task, failure)
-                if is_over:
-                    break
-                self._listener.tick()
-                time.sleep(_POLL_SECONDS)
-        except BaseException:
-            future.cancel()
-            raise
-        tasks = [TaskId(stage.id, task) for stage in wave for task in range(stage.tasks)]
-        unfinished = [task for task in tasks if task not in self._digests]
-        if (ending := future.value().get()).isFailure():
-            raise cluster_failure((unfinished or tasks)[0], "Spark", ending.exception().getMessage())
-        if unfinished:
+    def _follow(self, futures: list[Any], batch: Sequence[Stage]) -> None:
+        tasks = [TaskId(stage.id, task) for stage in batch for task in range(stage.tasks)]
+        running = list(futures)
+        while running:
+            ended = [future for future in running if future.isCompleted()]
+            for receipt in self._take_receipts():
+                if failure := self._account(self._stages[receipt.task.stage], receipt):
+                    raise TaskFailed(receipt.task, failure)
+            for future in ended:
+                running.remove(future)
+                if (ending := future.value().get()).isFailure():
+                    task = next((task for task in tasks if task not in self._digests), tasks[0])
+                    raise cluster_failure(task, "Spark", ending.exception().getMessage())
+            self._listener.tick()
+            time.sleep(_POLL_SECONDS * bool(running))
+        if not all(task in self._digests for task in tasks):
             raise JobError("Spark finished a stage without reporting all of its tasks; run the job again")
 
     def _take_receipts(self) -> Iterator[Receipt]:

@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import NamedTuple
 
-from mapfold.backends.base import Job
 from mapfold.shuffle.ranges import Boundary, blocks_in_range
 from mapfold.shuffle.run_file import RunFile, gather_blocks
-from mapfold.task.body import ShuffleBlocks, Task
+from mapfold.task.body import FedBlocks, Task
 from mapfold.task.context import Resources
 from mapfold.task.messages import Outcome, Pulse, TaskSpec, digest_of_inputs
+
+
+class FedFiles(NamedTuple):
+    files: Sequence[RunFile]  # In input order.
+    partitions: range
 
 
 class Assignment(NamedTuple):
     spec: TaskSpec
     scratch: str
-    partition: int
-    inputs: Sequence[RunFile]  # In input order.
+    feeds: Sequence[FedFiles]
     boundaries: Sequence[Boundary] | None
+    broadcasts: Mapping[str, str]
 
     def task(self, resources: Resources) -> Task:
+        resources.offer({identity: Path(path).read_bytes for identity, path in self.broadcasts.items()})
         return Task(self.spec, resources, self.scratch, self._gather)
 
-    def _gather(self) -> ShuffleBlocks:
-        if self.boundaries is None:
-            blocks = gather_blocks(self.inputs, self.partition)
-        else:
-            blocks = blocks_in_range(gather_blocks(self.inputs, 0), self.boundaries, self.partition)
-        return ShuffleBlocks(blocks, digest_of_inputs((file.digest for file in self.inputs), self.boundaries))
+    def _gather(self) -> list[FedBlocks]:
+        """Producers are numbered on from one feed to the next."""
+        gathered, first = [], 0
+        for files, partitions in self.feeds:
+            blocks = [block for partition in partitions for block in gather_blocks(files, partition, first)]
+            if self.boundaries is not None:
+                blocks = blocks_in_range(blocks, self.boundaries, self.spec.index)
+            gathered.append(FedBlocks(blocks, digest_of_inputs((file.digest for file in files), self.boundaries)))
+            first += len(files)
+        return gathered
 
 
 class Report(NamedTuple):
@@ -39,11 +49,11 @@ class Report(NamedTuple):
 
 
 class Pool(ABC):
-    def __init__(self) -> None:
-        self.in_use = threading.RLock()  # Jobs take turns, a wave at a time, so that they share one budget.
+    """One job's way to the workers."""
 
     @abstractmethod
-    def prepare(self, job: Job) -> None: ...
+    def turn(self, wants_more: Callable[[], bool]) -> AbstractContextManager[int]:
+        """Gives how many attempts the job may have running. Start them only within this context."""
 
     @abstractmethod
     def start(self, attempt: int, assignment: Assignment) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mapfold.backends.base import Backend, Job, Listener, Session, refuse
 from mapfold.backends.budget import memory_budget, task_slots
-from mapfold.backends.local.pool import ProcessPool
+from mapfold.backends.local.pool import ProcessPool, Workers
 from mapfold.backends.local.scheduler import Policy
 from mapfold.backends.local.session import ScheduledSession
 from mapfold.settings import DEFAULT_TASK_TIMEOUT, Settings
@@ -22,10 +22,10 @@ class LocalBackend(Backend):
             timeout=DEFAULT_TASK_TIMEOUT if settings.task_timeout is None else settings.task_timeout,
             speculate=settings.speculate,
         )
-        self._pool = ProcessPool()
+        self._workers = Workers(self._policy.slots)
 
     def open(self, job: Job, listener: Listener) -> Session:
-        return ScheduledSession(job, listener, self._pool, self._policy, self._budget)
+        return ScheduledSession(job, listener, ProcessPool(self._workers, job), self._policy, self._budget)
 
     def close(self) -> None:
-        self._pool.close()
+        self._workers.close()

@@ -16,7 +16,6 @@ class Surroundings(NamedTuple):
     environment: Mapping[str, str]
     module_path: list[str]
     files: Mapping[str, str]
-    broadcasts: Mapping[str, str]
 
 
 def pack(message: Any) -> bytes:

@@ -6,8 +6,8 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 
 from mapfold.backends.base import Backend, Job, Listener, Session, refuse
 from mapfold.backends.budget import memory_budget
@@ -38,12 +38,11 @@ class InlineBackend(Backend):
 
 class _InlinePool(Pool):
     def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._resources = Resources(job.files, job.broadcasts)
+        self._resources = Resources(job.files, {})
         self._waiting: dict[int, Assignment] = {}
 
-    def prepare(self, job: Job) -> None:
-        pass
+    def turn(self, wants_more: Callable[[], bool]) -> AbstractContextManager[int]:
+        return nullcontext(1)
 
     def start(self, attempt: int, assignment: Assignment) -> str:
         self._waiting[attempt] = assignment

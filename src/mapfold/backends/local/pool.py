@@ -1,73 +1,89 @@
-"""Starts, feeds and watches worker processes. Each has its own pipes, so no lock can die with one.
-
-Workers are fresh interpreters. They never import the driver's main module, so scripts need no guard. Each leads
-its own process group: Ctrl-C reaches only the driver, and killing a worker also kills whatever it started.
-"""
+"""An engine's worker processes, shared between the jobs that its threads run, so that all stay within one budget."""
 
 from __future__ import annotations
 
-import codecs
 import os
 import select
-import signal
-import subprocess
 import sys
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
 
 from mapfold.backends.base import Job
 from mapfold.backends.local.assignment import Assignment, Pool, Report
-from mapfold.backends.local.channel import Surroundings, pack, take_messages
-from mapfold.errors import JobError
-from mapfold.sizes import KB
-from mapfold.task.messages import Failure, Pulse, TaskResult
-from mapfold.task.modules import ModuleStamp, user_module_paths
-
-_READ_SIZE = 256 * KB
-_START = (
-    "import sys; sys.path.insert(0, sys.argv[1]); import mapfold; del sys.path[0]; "
-    "from mapfold.backends.local.worker import main; main(*map(int, sys.argv[2:]))"
-)
-_lifelines: set[int] = set()
+from mapfold.backends.local.channel import Surroundings, pack
+from mapfold.backends.local.process import WorkerProcess, worker_environment
+from mapfold.task.messages import Failure
+from mapfold.task.modules import user_module_paths
 
 
-def _drop_lifelines() -> None:
-    """A forked child's copies would keep the workers alive after their driver."""
-    while _lifelines:
-        os.close(_lifelines.pop())
+class Workers:
+    """Use all of it under `changed`. A busy worker belongs to its job's thread alone."""
 
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
+        self.changed = threading.Condition()
+        self.busy: dict[WorkerProcess, Pool] = {}
+        self.waiting: set[Pool] = set()  # Jobs with tasks that could start.
+        self._names = (f"worker {number}" for number in count(1))
+        self._idle = [WorkerProcess(next(self._names))]  # It starts up while the driver plans.
 
-os.register_at_fork(after_in_child=_drop_lifelines)
+    def take(self, pool: Pool) -> WorkerProcess:
+        self._drop_idle(WorkerProcess.has_exited)
+        worker = self._idle.pop(0) if self._idle else WorkerProcess(next(self._names))
+        self.busy[worker] = pool
+        return worker
+
+    def give_back(self, worker: WorkerProcess, kill: bool) -> None:
+        with self.changed:
+            if self.busy.pop(worker, None):
+                worker.kill() if kill else self._idle.append(worker)
+            self.changed.notify_all()
+
+    def drop_outdated(self) -> None:
+        """Those that would run code that has since been edited."""
+        paths = user_module_paths()
+        self._drop_idle(
+            lambda worker: any(paths.get(m.name, m.path) != m.path or not m.is_current() for m in worker.modules)
+        )
+
+    def close(self) -> None:
+        with self.changed:
+            self._idle += self.busy
+            self.busy.clear()
+            self._drop_idle(lambda worker: True)
+
+    def _drop_idle(self, is_unwanted: Callable[[WorkerProcess], bool]) -> None:
+        for worker in [worker for worker in self._idle if is_unwanted(worker)]:
+            self._idle.remove(worker)
+            worker.kill()
 
 
 class ProcessPool(Pool):
-    def __init__(self) -> None:
-        super().__init__()
-        self._workers: list[_Worker] = []
-        self._names = (f"worker {number}" for number in count(1))
-        self._job: Job | None = None
-        self._surroundings = b""
-        self._workers.append(_Worker(next(self._names)))  # It starts up while the driver plans.
-
-    def prepare(self, job: Job) -> None:
-        if job is self._job:
-            return
-        self._job = job
+    def __init__(self, workers: Workers, job: Job) -> None:
+        self._workers = workers
+        self._job = job.options.job
+        self._own: dict[int, WorkerProcess] = {}  # By attempt.
         path = [os.path.abspath(entry) for entry in sys.path]
-        self._surroundings = pack(Surroundings(os.getcwd(), _environment(), path, job.files, job.broadcasts))
-        modules = user_module_paths()
-        for worker in list(self._workers):
-            moved = any(modules.get(stamp.name, stamp.path) != stamp.path for stamp in worker.modules)
-            if moved or not all(stamp.is_current() for stamp in worker.modules):
-                self._remove(worker)  # It would run code that has since been edited.
+        self._surroundings = pack(Surroundings(os.getcwd(), worker_environment(), path, job.files))
+        with workers.changed:
+            workers.drop_outdated()
+
+    @contextmanager
+    def turn(self, wants_more: Callable[[], bool]) -> Iterator[int]:
+        workers = self._workers
+        with workers.changed:
+            workers.waiting.discard(self)
+            others = [pool for pool in workers.busy.values() if pool is not self]
+            fair = -(-workers.slots // (1 + len({*others, *workers.waiting}))) if workers.waiting else workers.slots
+            yield min(fair, workers.slots - len(others))
+            if wants_more():
+                workers.waiting.add(self)
 
     def start(self, attempt: int, assignment: Assignment) -> str:
-        worker = next((worker for worker in self._workers if worker.attempt is None and not worker.has_exited()), None)
-        if worker is None:
-            worker = _Worker(next(self._names))
-            self._workers.append(worker)
-        if worker.job is not self._job:
+        worker = self._own[attempt] = self._workers.take(self)
+        if worker.job != self._job:
             worker.job = self._job
             worker.send(self._surroundings)
         worker.attempt = attempt
@@ -75,141 +91,25 @@ class ProcessPool(Pool):
         return worker.name
 
     def kill(self, attempt: int) -> None:
-        for worker in list(self._workers):
-            if worker.attempt == attempt:
-                self._remove(worker)
+        if worker := self._own.pop(attempt, None):
+            self._workers.give_back(worker, kill=True)
 
     def poll(self, timeout: float) -> list[Report]:
+        if not self._own:
+            with self._workers.changed:
+                self._workers.changed.wait(timeout)
+            return []
         waiting = select.poll()
-        for worker in self._workers:
+        for worker in self._own.values():
             worker.register(waiting)
         waiting.poll(timeout * 1000)
         reports: list[Report] = []
-        for worker in list(self._workers):
+        for attempt, worker in list(self._own.items()):
             # Asked first, so that everything it wrote before it ended is read below.
             has_exited = worker.has_exited()
             reports += worker.exchange()
             if has_exited:
                 reports.append(Report(worker.attempt, Failure("crash", "WorkerDied", worker.cause_of_death())))
-                self._remove(worker)
+            if has_exited or worker.attempt is None:
+                self._workers.give_back(self._own.pop(attempt), kill=has_exited)
         return reports
-
-    def close(self) -> None:
-        for worker in list(self._workers):
-            self._remove(worker)
-
-    def _remove(self, worker: _Worker) -> None:
-        self._workers.remove(worker)
-        worker.kill()
-
-
-def _environment() -> dict[str, str]:
-    # One string hash for all workers, so that a set iterates the same way in each.
-    return {**os.environ, "PYTHONHASHSEED": "0"}
-
-
-class _Worker:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.attempt: int | None = None
-        self.job: Job | None = None
-        self.modules: list[ModuleStamp] = []
-        self._unsent = bytearray()
-        self._received = bytearray()
-        self._log_decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._log_line = ""
-        try:
-            self._start()
-        except OSError as error:
-            raise JobError(f"cannot start a worker: {error.strerror}; try fewer --workers") from None
-        _lifelines.add(self._lifeline)
-        for descriptor in (self._orders, self._reports, self._log):
-            os.set_blocking(descriptor, False)
-
-    def _start(self) -> None:
-        with ExitStack() as our_ends, ExitStack() as their_ends:
-
-            def pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
-                ends = os.pipe()
-                reader.callback(os.close, ends[0])
-                writer.callback(os.close, ends[1])
-                return ends
-
-            orders, self._orders = pipe(their_ends, our_ends)
-            self._reports, reports = pipe(our_ends, their_ends)
-            self._log, log = pipe(our_ends, their_ends)
-            lifeline, self._lifeline = pipe(their_ends, our_ends)
-            theirs = (orders, reports, lifeline)
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, Path(__file__).parents[3], *map(str, theirs)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=theirs,
-                env=_environment(),
-                start_new_session=True,
-            )
-            self._pipes = our_ends.pop_all()
-
-    def has_exited(self) -> bool:
-        return self._process.poll() is not None
-
-    def register(self, waiting: select.poll) -> None:
-        waiting.register(self._reports, select.POLLIN)
-        waiting.register(self._log, select.POLLIN)
-        if self._unsent:
-            waiting.register(self._orders, select.POLLOUT)
-
-    def send(self, message: bytes) -> None:
-        self._unsent += message
-        with suppress(BlockingIOError, BrokenPipeError):
-            while self._unsent:
-                del self._unsent[: os.write(self._orders, self._unsent)]
-
-    def exchange(self) -> list[Report]:
-        self.send(b"")
-        self._received += _read_waiting(self._reports)
-        news = list(take_messages(self._received))
-        ends = self.has_exited() or not all(isinstance(message, Pulse) for message in news)
-        reports = [Report(None, line) for line in self._log_lines(ends)]
-        for message in news:
-            if isinstance(message, Pulse):
-                reports.append(Report(self.attempt, message))
-                continue
-            outcome, self.modules = message
-            if isinstance(outcome, TaskResult):
-                outcome = outcome._replace(modules=self.modules)
-            reports.append(Report(self.attempt, outcome))
-            # A worker that ran out of memory stays with its attempt, to be killed with it.
-            if not (isinstance(outcome, Failure) and outcome.kind == "memory"):
-                self.attempt = None
-        return reports
-
-    def cause_of_death(self) -> str:
-        code = self._process.returncode
-        if code >= 0:
-            return f"its worker exited with status {code}"
-        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-        hint = ", as happens when the machine runs out of memory; try a lower --memory" * (-code == signal.SIGKILL)
-        return f"its worker was killed by {name}{hint}"
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        _lifelines.discard(self._lifeline)
-        self._pipes.close()
-
-    def _log_lines(self, including_unfinished: bool) -> list[str]:
-        *lines, self._log_line = (self._log_line + self._log_decoder.decode(_read_waiting(self._log))).split("\n")
-        if self._log_line and (including_unfinished or len(self._log_line) > _READ_SIZE):
-            lines.append(self._log_line)
-            self._log_line = ""
-        return lines
-
-
-def _read_waiting(descriptor: int) -> bytes:
-    try:
-        return os.read(descriptor, _READ_SIZE)
-    except BlockingIOError:
-        return b""

@@ -44,6 +44,12 @@ class Released(NamedTuple):
     stage: int
 
 
+class Granted(NamedTuple):
+    """How many attempts may run from now on. Other jobs have the rest of the slots."""
+
+    slots: int
+
+
 class Succeeded(NamedTuple):
     attempt: int
     digest: int
@@ -97,7 +103,7 @@ class Abort(NamedTuple):
     attempts: int
 
 
-Event = Submitted | Released | Succeeded | Raised | Crashed | InputLost | Progressed | Elapsed
+Event = Submitted | Released | Granted | Succeeded | Raised | Crashed | InputLost | Progressed | Elapsed
 Instruction = Launch | Kill | Accept | Revoke | Abort
 
 
@@ -129,14 +135,20 @@ class _Attempt:
 class Scheduler:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._stages: dict[int, _Stage] = {}  # Feeders come before their consumers.
+        self._stages: dict[int, _Stage] = {}  # Feeders have lower numbers than their consumers.
         self._running: dict[int, _Attempt] = {}
         self._next_attempt = 0
         self._aborted = False
+        self._slots = policy.slots
+        self._unfinished: set[int] = set()  # Holds every unreleased stage with a queue, so old ones cost no time.
 
     @property
     def is_idle(self) -> bool:
-        return not self._running
+        return not (self._running or self.has_ready_tasks)
+
+    @property
+    def has_ready_tasks(self) -> bool:
+        return not self._aborted and bool(self._ready_stages())
 
     def handle(self, event: Event) -> list[Instruction]:
         """Events about attempts that have been killed or have already ended are ignored."""
@@ -154,6 +166,9 @@ class Scheduler:
         match event:
             case Submitted():
                 self._stages[event.stage] = _Stage(event)
+                self._unfinished.add(event.stage)
+            case Granted():
+                self._slots = event.slots
             case Released():
                 self._stages[event.stage].released = True
                 for index in range(len(self._stages[event.stage].tasks)):
@@ -204,7 +219,7 @@ class Scheduler:
 
     def _revoke_consumers(self, changed: int) -> Iterator[Instruction]:
         affected = {changed}
-        for stage_id, stage in self._stages.items():
+        for stage_id, stage in sorted(self._stages.items()):
             if affected.isdisjoint(stage.feeders):
                 continue
             affected.add(stage_id)
@@ -237,6 +252,7 @@ class Scheduler:
     def _requeue(self, task: TaskId) -> None:
         if not self._attempts_of(task):
             heapq.heappush(self._stages[task.stage].queue, task.task)
+            self._unfinished.add(task.stage)
 
     def _retry(self, task_id: TaskId, ending: Ending) -> Iterator[Instruction]:
         task = self._task(task_id)
@@ -263,20 +279,25 @@ class Scheduler:
                 yield self._kill(number, "stalled")
                 yield from self._retry(attempt.task, "stalled")
 
+    def _ready_stages(self) -> list[int]:
+        self._unfinished = {id for id in self._unfinished if self._stages[id].queue and not self._stages[id].released}
+        wanted, unvisited = set(self._unfinished), list(self._unfinished)
+        while unvisited:
+            feeders = {feeder for feeder in self._stages[unvisited.pop()].feeders if self._stages[feeder].queue}
+            unvisited += feeders - wanted
+            wanted |= feeders
+        return [stage_id for stage_id in sorted(wanted) if self._is_fed(self._stages[stage_id])]
+
     def _launch_queued(self) -> Iterator[Launch]:
-        wanted = {stage_id for stage_id, stage in self._stages.items() if not stage.released}
-        for stage_id, stage in reversed(self._stages.items()):
-            if stage_id in wanted and stage.queue:
-                wanted.update(stage.feeders)
-        slots = self._policy.slots + any(attempt.backup for attempt in self._running.values())
-        for stage_id, stage in self._stages.items():
-            if stage_id in wanted and self._is_fed(stage):
-                while stage.queue and len(self._running) < slots:
-                    yield self._launch(TaskId(stage_id, heapq.heappop(stage.queue)), backup=False)
+        slots = self._slots + any(attempt.backup for attempt in self._running.values())
+        for stage_id in self._ready_stages():
+            queue = self._stages[stage_id].queue
+            while queue and len(self._running) < slots:
+                yield self._launch(TaskId(stage_id, heapq.heappop(queue)), backup=False)
 
     def _launch_backups(self) -> Iterator[Launch]:
         for attempt in list(self._running.values()) if self._policy.speculate else ():
-            has_room = len(self._running) <= self._policy.slots
+            has_room = len(self._running) <= self._slots
             if has_room and self._is_straggler(attempt) and len(self._attempts_of(attempt.task)) == 1:
                 yield self._launch(attempt.task, backup=True)
 

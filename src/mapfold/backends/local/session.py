@@ -8,16 +8,18 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
-from mapfold.backends.base import Ending, Job, Listener, Session, Stage, TaskFailed, TaskId
+from mapfold.backends.base import Ending, Job, Listener, LostCache, Session, Stage, TaskFailed, TaskId
 from mapfold.backends.local import scheduler as schedule
-from mapfold.backends.local.assignment import Assignment, Pool, Report
+from mapfold.backends.local.assignment import Assignment, FedFiles, Pool, Report
 from mapfold.backends.local.scheduler import Policy, Scheduler
 from mapfold.errors import JobError
 from mapfold.shuffle.blocks import LostBlocks
 from mapfold.shuffle.run_file import RunFile
 from mapfold.task.context import Resources
 from mapfold.task.messages import Failure, Lost, Pulse, TaskResult
+from mapfold.task.program import pack_of
 
 _POLL_SECONDS = 0.05
 
@@ -36,17 +38,21 @@ class ScheduledSession(Session):
         self._offered: dict[int, TaskResult] = {}
         self._failures: dict[TaskId, Failure] = {}
         self._revocations = 0
+        self._adopted: set[int] = set()
 
-    def run(self, wave: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
+    def run(self, batch: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
         self._results.update(finished)
         submitted = []
-        for stage in wave:
+        for stage in batch:
             self._stages[stage.id] = stage
             digests = {task.task: result.digest for task, result in finished.items() if task.stage == stage.id}
-            submitted.append(
-                schedule.Submitted(stage.id, stage.tasks, [feeder.id for feeder in stage.feeders], digests)
-            )
+            feeders = [feeder.id for feed in stage.feeds for feeder in feed.stages]
+            submitted.append(schedule.Submitted(stage.id, stage.tasks, feeders, digests))
         self._supervise(submitted)
+
+    def adopt(self, stage: Stage, results: Sequence[TaskResult], owner: Self, original: Stage) -> None:
+        self._adopted.add(stage.id)
+        self.run([stage], {TaskId(stage.id, task): result for task, result in enumerate(results)})
 
     def read(self, stage: Stage, task: int) -> Iterator[bytes]:
         task_id = TaskId(stage.id, task)
@@ -70,13 +76,13 @@ class ScheduledSession(Session):
 
     def release(self, stage: Stage) -> None:
         self._scheduler.handle(schedule.Released(stage.id))
-        for task in range(stage.tasks):
+        for task in range(stage.tasks if stage.id not in self._adopted else 0):
             self._remove_runs(self._results[TaskId(stage.id, task)])
 
     def replay(self, task: TaskId) -> BaseException | None:
         from mapfold.backends.local.inline import run_here
 
-        replayed = self._assignment(task, None).task(Resources(self._job.files, self._job.broadcasts))
+        replayed = self._assignment(task, None).task(Resources(self._job.files, {}))
         run_here(replayed)
         return replayed.error
 
@@ -84,21 +90,21 @@ class ScheduledSession(Session):
         """The driver removes the scratch folder, or keeps it for a later run."""
 
     def _supervise(self, events: Iterable[schedule.Event]) -> None:
-        with self._pool.in_use:
-            try:
-                self._pool.prepare(self._job)
-                self._handle(events)
-                clock = time.monotonic()
-                while not self._scheduler.is_idle:
-                    reports = self._pool.poll(_POLL_SECONDS)
-                    previous, clock = clock, time.monotonic()
-                    for report in reports:
-                        self._handle(self._events_from(report))
-                    self._handle([schedule.Elapsed(clock - previous)])
-                    self._listener.tick()
-            finally:
-                for attempt in list(self._running):
-                    self._end(attempt, "cancelled", kill=True)
+        try:
+            self._handle(events)
+            clock = time.monotonic()
+            while not self._scheduler.is_idle:
+                reports = self._pool.poll(_POLL_SECONDS)
+                previous, clock = clock, time.monotonic()
+                for report in reports:
+                    self._handle(self._events_from(report))
+                self._handle([schedule.Elapsed(clock - previous)])
+                self._listener.tick()
+        finally:
+            for attempt in list(self._running):
+                self._end(attempt, "cancelled", kill=True)
+            with self._pool.turn(lambda: False):
+                pass  # Other jobs need no longer leave room for this one.
 
     def _events_from(self, report: Report) -> Iterator[schedule.Event]:
         attempt, news = report
@@ -114,7 +120,8 @@ class ScheduledSession(Session):
             self._offered[attempt] = news
             yield schedule.Succeeded(attempt, news.digest)
         elif isinstance(news, Lost):
-            producers = self._stages[self._end(attempt, "input lost").stage].producers()
+            reader = self._end(attempt, "input lost")
+            producers = [task for feed in self._stages[reader.stage].feeds for task in feed.producers(reader.task)]
             yield schedule.InputLost(attempt, [producers[number] for number in news.producers if number >= 0])
         elif news.kind in ("crash", "memory"):
             self._failures[self._end(attempt, "crashed", kill=True)] = news
@@ -124,11 +131,17 @@ class ScheduledSession(Session):
             yield schedule.Raised(attempt)
 
     def _handle(self, events: Iterable[schedule.Event]) -> None:
-        instructions: list[schedule.Instruction] = []
-        for event in events:
-            instructions += self._scheduler.handle(event)
+        events = list(events)
+        with self._pool.turn(lambda: self._scheduler.has_ready_tasks) as slots:
+            # Nothing starts until the scheduler has heard all the news.
+            for event in (schedule.Granted(0), *events, schedule.Granted(slots)):
+                self._obey(self._scheduler.handle(event))
+
+    def _obey(self, instructions: Iterable[schedule.Instruction]) -> None:
         for instruction in instructions:
             match instruction:
+                case schedule.Launch(_, task) if task.stage in self._adopted:
+                    raise LostCache("a cache's files have gone from the scratch folder")
                 case schedule.Launch(attempt, task, backup, last_chance):
                     self._running[attempt] = task
                     worker = self._pool.start(
@@ -159,9 +172,15 @@ class ScheduledSession(Session):
         memory = self._budget // (self._policy.slots + self._policy.speculate)
         # A shuffle that fits the budget also fits the system's file cache, where compressing it only costs time.
         spec = stage.spec(self._job, task.task, memory, compress=stage.size > self._budget)
-        inputs = [self._runs(producer) for producer in stage.producers()]
+        feeds = [
+            FedFiles(
+                [self._runs(producer) for producer in feed.producers(task.task)],
+                pack_of(task.task, stage.tasks, feed.stages[0].partitions) if feed.mode == "partition" else range(1),
+            )
+            for feed in stage.feeds
+        ]
         spec = spec._replace(witness=str(witness) if witness else None)
-        return Assignment(spec, str(self._job.scratch), task.task, inputs, stage.boundaries)
+        return Assignment(spec, str(self._job.scratch), feeds, stage.boundaries, stage.broadcasts)
 
     def _runs(self, task: TaskId) -> RunFile:
         runs = self._results[task].runs

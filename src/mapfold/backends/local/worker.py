@@ -48,8 +48,8 @@ def _enter(surroundings: Surroundings, before: Resources) -> Resources:
         time.tzset()
     sys.path[:] = surroundings.module_path
     importlib.invalidate_caches()
-    resources = Resources(surroundings.files, surroundings.broadcasts)
-    resources.loaded = {key: value for key, value in before.loaded.items() if key in resources.broadcasts}
+    resources = Resources(surroundings.files, {})
+    resources.values = before.values
     return resources
 
 

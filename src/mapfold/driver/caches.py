@@ -1,0 +1,45 @@
+"""The records that `cache()` keeps for an engine. Each is computed by a job of its own, which stays open."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+
+from mapfold.driver.job import Cache, Job
+from mapfold.plan import logical
+from mapfold.plan.branches import Branch
+from mapfold.plan.planner import Planner
+from mapfold.task.program import Hooks
+
+RunJob = Callable[[Callable[[Planner], list[Branch]], Hooks], tuple[Job, list[Branch]]]
+
+
+class Caches:
+    def __init__(self, run: RunJob, close: Callable[[Job], None]) -> None:
+        self._run = run
+        self._close = close
+        self._lock = threading.RLock()
+        self._caches: dict[weakref.ref[logical.Cached], Cache] = {}
+
+    def get(self, node: logical.Cached, hooks: Hooks) -> tuple[Cache, bool]:
+        """Also gives whether it has just been computed."""
+        with self._lock:
+            if is_new := (reference := weakref.ref(node)) not in self._caches:
+                self._caches[reference] = Cache(*self._run(partial(_keep, node.parents[0]), hooks))
+            return self._caches[reference], is_new
+
+    def drop_unreachable(self) -> None:
+        for reference in list(self._caches):
+            if reference() is None and (cache := self._caches.pop(reference, None)):
+                self._close(cache.job)
+
+    def clear(self) -> None:
+        while self._caches:
+            self._close(self._caches.popitem()[1].job)
+
+
+def _keep(root: logical.Node, planner: Planner) -> list[Branch]:
+    planner.expect([root])
+    return planner.keep(planner.branches(root), "cache() keeps these records")

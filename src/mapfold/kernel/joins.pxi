@@ -1,0 +1,213 @@
+# Joins. One side is held, a key at a time from a merge or all at once in a table, and the other streams past it.
+
+cdef enum:
+    # Tags, in the order in which a key's records arrive.
+    HELD = 0
+    COPY = 1  # Of a held record, for a key that was spread. Only the original may come out unmatched.
+    STREAMED = 2
+
+JOIN_TAGS = (HELD, COPY, STREAMED)
+cdef bytes NONE_KEY = encode_key(None)
+
+
+cdef struct JoinRules:
+    bint held_is_left, match_none
+    bint pairs  # Or else left records come out on their own, as in a semi or anti join.
+    bint left_matched, left_unmatched, right_unmatched
+
+
+cdef JoinRules join_rules(str how, bint held_is_left, bint match_none):
+    return JoinRules(held_is_left, match_none, how not in ("semi", "anti"), how == "semi",
+                     how in ("left", "full", "anti"), how in ("right", "full"))
+
+
+cdef inline bint can_match(const JoinRules* rules, const uint8_t* key) noexcept:
+    return rules.match_none or key[0] != bytes_of(NONE_KEY)[0]
+
+
+cdef inline object key_in(const Record* record):
+    cdef const uint8_t* at = record.spelling_bytes() if record.spelling else record.bytes
+    return decode_value(at) if record.spelling else decode_key(at)
+
+
+cdef inline object value_in(const Record* record):
+    cdef const uint8_t* at = record.payload_bytes()
+    return decode_value(at)
+
+
+cdef inline tuple alone(const JoinRules* rules, key, value, bint is_left):
+    if not rules.pairs:
+        return key, value
+    return key, ((value, None) if is_left else (None, value))
+
+
+@cython.final
+cdef class JoinedPairs(Source):
+    cdef Merge merge
+    cdef JoinRules rules
+    cdef Buffer group, held
+    cdef size_t budget
+    cdef object overflow  # Takes the key's held records, as frames, when they outgrow the budget.
+    cdef bint has_overflowed, has_match, in_group
+    cdef bint replaying, replaying_alone
+    cdef object frames
+    cdef bytes frame
+    cdef const uint8_t* at
+    cdef const uint8_t* end
+
+    def __init__(self, Merge merge not None, str how, bint held_is_left, bint match_none, size_t budget, overflow):
+        self.merge = merge
+        self.rules = join_rules(how, held_is_left, match_none)
+        self.budget = budget
+        self.overflow = overflow
+
+    cdef object fetch(self):
+        cdef const Record* streamed
+        cdef Record held
+        while True:
+            while self.replaying and self.next_held(&held):
+                if not self.replaying_alone:
+                    streamed = &self.merge.merger.head()
+                    if self.rules.held_is_left:
+                        return key_in(&held), (value_in(&held), value_in(streamed))
+                    return key_in(streamed), (value_in(streamed), value_in(&held))
+                if held.bytes[held.group] == HELD:
+                    return alone(&self.rules, key_in(&held), value_in(&held), self.rules.held_is_left)
+            if not self.merge.has_head():
+                return END
+            streamed = &self.merge.merger.head()
+            if not (self.in_group and has_group(streamed[0], self.group.data, self.group.size)):
+                self.start_group()
+                continue
+            self.merge.head_is_used = True
+            if self.has_match and self.rules.pairs:
+                self.replay(False)
+            elif self.wants_alone(not self.rules.held_is_left):
+                return alone(&self.rules, key_in(streamed), value_in(streamed), not self.rules.held_is_left)
+
+    cdef inline bint wants_alone(self, bint is_left) noexcept:
+        if self.has_match:
+            return is_left and self.rules.left_matched
+        return self.rules.left_unmatched if is_left else self.rules.right_unmatched
+
+    cdef int start_group(self) except -1:
+        cdef const Record* record = &self.merge.merger.head()
+        cdef bint has_held = False, has_streamed = False
+        self.group.size = self.held.size = 0
+        self.group.append(record.bytes, record.group)
+        self.in_group = True
+        if self.has_overflowed:
+            self.overflow.clear()
+            self.has_overflowed = False
+        while self.merge.has_head():
+            record = &self.merge.merger.head()
+            if not has_group(record[0], self.group.data, self.group.size):
+                break
+            if record.bytes[record.group] == STREAMED:
+                has_streamed = True
+                break
+            if self.held.size >= self.budget:
+                self.overflow.write(to_bytes(self.held.data, self.held.size))
+                self.held.size = 0
+                self.has_overflowed = True
+            self.merge.merger.copy_head(self.held)
+            self.merge.head_is_used = has_held = True
+        self.has_match = has_held and has_streamed and can_match(&self.rules, self.group.data)
+        if has_held and self.wants_alone(self.rules.held_is_left):
+            self.replay(True)
+        return 0
+
+    cdef inline int replay(self, bint alone) except -1:
+        self.replaying, self.replaying_alone = True, alone
+        if self.has_overflowed:
+            self.frames = iter(self.overflow)
+            self.at = self.end = NULL
+        else:
+            self.at, self.end = self.held.data, self.held.data + self.held.size
+        return 0
+
+    cdef inline bint next_held(self, Record* record) except -1:
+        if self.at == self.end:
+            if self.frames is None:
+                self.replaying = False
+                return False
+            self.frame = next(self.frames, None)
+            if self.frame is None:
+                self.frames = None
+                self.at, self.end = self.held.data, self.held.data + self.held.size
+            else:
+                self.at, self.end = bytes_of(self.frame), bytes_of(self.frame) + len(self.frame)
+        record[0] = unpack(self.at)
+        self.at = record.end()
+        return True
+
+
+@cython.final
+cdef class JoinTable:
+    cdef Buffer records
+    cdef Table table
+
+    def __init__(self, bytes records not None):
+        self.records.append(bytes_of(records), len(records))
+        self.table.index(self.records.data, self.records.size)
+
+
+@cython.final
+cdef class Probe(Stream):
+    cdef Stream upstream
+    cdef JoinTable table
+    cdef JoinRules rules
+    cdef Buffer group, captured
+    cdef object key, value
+    cdef const uint8_t* match  # The next one, if any.
+
+    def __init__(self, Stream upstream not None, JoinTable table not None, str how, bint held_is_left, bint match_none):
+        self.upstream = upstream
+        self.table = table
+        self.rules = join_rules(how, held_is_left, match_none)
+
+    cdef object pull(self):
+        cdef tuple pair
+        cdef bint is_left = not self.rules.held_is_left
+        while self.match == NULL:
+            record = self.upstream.pull()
+            if record is END:
+                return END
+            pair = as_pair(record, "mapper")
+            self.group.size = 0
+            append_key(self.group, pair[0], True, 0)
+            if can_match(&self.rules, self.group.data):
+                self.match = self.table.table.find(self.group.data, self.group.size)
+            if self.match != NULL and self.rules.pairs:
+                self.capture(pair)
+            elif self.rules.left_matched if self.match != NULL else (
+                    self.rules.left_unmatched if is_left else self.rules.right_unmatched):
+                self.match = NULL
+                self.capture(pair)
+                return alone(&self.rules, self.key, self.fresh_value(), is_left)
+            else:
+                self.match = NULL
+        cdef Record held = unpack(self.match)
+        self.match = held.end()
+        if (self.match == self.table.records.data + self.table.records.size
+                or not has_group(unpack(self.match), self.group.data, self.group.size)):
+            self.match = NULL
+        if is_left:
+            return self.key, (self.fresh_value(), value_in(&held))
+        return key_in(&held), (value_in(&held), self.fresh_value())
+
+    cdef inline int capture(self, tuple pair) except -1:
+        """Each output gets its own copy, as it would from a shuffle."""
+        self.key, self.value = pair
+        self.captured.size = 0
+        if not is_immutable(self.value, 0):
+            append_value(self.captured, self.value)
+        return 0
+
+    cdef inline object fresh_value(self):
+        cdef const uint8_t* at = self.captured.data
+        return decode_value(at) if self.captured.size else self.value
+
+    def abandon_record(self):
+        self.match = NULL
+        self.upstream.abandon_record()

@@ -1,0 +1,52 @@
+# Records kept for later stages. Each is preceded by where it came from, so that a later failure can still say.
+#
+#     varint piece + 1, varint position + 1, the value        (0 stands for unknown)
+
+@cython.final
+cdef class KeptSink(ByteSink):
+    cdef Source origin
+    cdef readonly uint64_t checksum
+
+    def follow(self, Source origin not None):
+        self.origin = origin
+
+    cdef int stage(self, record) except -1:
+        cdef uint64_t piece = 0, position = 0
+        if self.origin is not None:
+            piece, position = self.origin.piece + 1, self.origin.position() + 1
+        self.staged.end_at(put_varint(put_varint(self.staged.room(20), piece), position))
+        cdef size_t start = self.staged.size
+        append_value(self.staged, record)
+        self.checksum += hash_bytes(self.staged.data + start, self.staged.size - start)
+        return 0
+
+
+@cython.final
+cdef class KeptSource(Source):
+    cdef object frames, on_piece
+    cdef bytes frame
+    cdef const uint8_t* at
+    cdef const uint8_t* end
+    cdef int64_t latest
+
+    def __init__(self, frames, on_piece):
+        self.frames = iter(frames)
+        self.on_piece = on_piece
+
+    cdef int64_t position(self) except? -1:
+        return self.latest if self.holds_record else -1
+
+    cdef object fetch(self):
+        if self.at == self.end:
+            PyErr_CheckSignals()
+            self.at = self.end = NULL
+            self.frame = next(self.frames, None)
+            if self.frame is None:
+                return END
+            self.at, self.end = bytes_of(self.frame), bytes_of(self.frame) + len(self.frame)
+        cdef int64_t piece = <int64_t>take_varint(self.at) - 1
+        self.latest = <int64_t>take_varint(self.at) - 1
+        if piece != self.piece:
+            self.piece = piece
+            self.on_piece(piece)
+        return decode_value(self.at)

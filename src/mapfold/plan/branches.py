@@ -1,0 +1,85 @@
+"""The planner's working parts: stages that have no output yet, and handles to the output of those that have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from mapfold.plan.stages import Reading
+from mapfold.task.program import FeedMode, Grouping, InTask, Shuffled, Step, TaskInput
+
+
+class Wave:
+    """The output of sibling stages. It is released when the last reference to this goes."""
+
+    def __init__(self, stages: tuple[int, ...], batch: int, released: list[int]) -> None:
+        self.stages = stages
+        self.batch = batch
+        self._released = released
+
+    def __del__(self) -> None:
+        self._released += self.stages
+
+
+class Alignment(NamedTuple):
+    """Task N holds the pairs of partition N, sorted by key."""
+
+    partitioner: Callable[[Any, int], int] | None
+    partitions: int
+
+
+class Branch(NamedTuple):
+    input: TaskInput
+    tasks: int
+    size: int  # An estimate of the bytes that lie behind it.
+    readings: tuple[Reading, ...] = ()
+    feeds: tuple[tuple[Wave, FeedMode], ...] = ()
+    steps: tuple[Step, ...] = ()
+    notes: tuple[str, ...] = ()
+    alignment: Alignment | None = None
+    is_plumbing: bool = False  # It runs none of the job's functions, so it gets no setup or teardown.
+    packed: int | None = None
+
+    def then(self, step: Step, keeps_keys: bool = False) -> Branch:
+        return self._replace(steps=(*self.steps, step), alignment=self.alignment if keeps_keys else None)
+
+    def noting(self, *notes: str) -> Branch:
+        return self._replace(notes=(*self.notes, *notes))
+
+    def as_side(self, grouping: Grouping, tag: int | None, partitions: int | None) -> Side:
+        """`partitions` is None if its pairs have yet to be sorted."""
+        return Side(InTask(self.input, self.steps, grouping, tag, partitions), self.readings, self.feeds, self.notes)
+
+
+class Side(NamedTuple):
+    """One input of a merge. `in_task` is None for a shuffle."""
+
+    in_task: InTask | None
+    readings: tuple[Reading, ...]
+    feeds: tuple[tuple[Wave, FeedMode], ...]
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def shuffled(cls, wave: Wave, mode: FeedMode = "partition") -> Side:
+        return cls(None, (), ((wave, mode),))
+
+
+def merging(reading: Any, sides: Iterable[Side], tasks: int, size: int) -> Branch:
+    """`reading` is a MergingInput, which is given the sides."""
+    sides = list(sides)
+    return Branch(
+        reading._replace(sides=tuple(side.in_task or Shuffled() for side in sides)),
+        tasks,
+        size,
+        readings=tuple(reading for side in sides for reading in side.readings),
+        feeds=tuple(feed for side in sides for feed in side.feeds),
+        notes=tuple(note for side in sides for note in side.notes),
+    )
+
+
+def size_of(branches: Iterable[Branch]) -> int:
+    return sum(branch.size for branch in branches)
+
+
+def alignment_of(branches: list[Branch]) -> Alignment | None:
+    return branches[0].alignment if len(branches) == 1 else None

@@ -1,0 +1,223 @@
+"""Chooses how a join runs.
+
+The side that looks smaller is held, and the other streams past it. The held side is shuffled first, which measures
+it. If it is small, it becomes a table in every worker and the other side is never shuffled. Otherwise that shuffle
+was needed anyway.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mapfold.errors import UsageError
+from mapfold.formats.base import Piece
+from mapfold.kernel import native
+from mapfold.plan import logical
+from mapfold.plan.branches import Alignment, Branch, Side, Wave, alignment_of, merging, size_of
+from mapfold.plan.shuffles import why_partitions
+from mapfold.sizes import format_size
+from mapfold.task.program import (
+    Grouping,
+    Joining,
+    KeepRecords,
+    ReadFrames,
+    ReadGroups,
+    ReadJoined,
+    ReadSplit,
+    ShuffleByKey,
+)
+from mapfold.task.steps import probe_step
+
+if TYPE_CHECKING:
+    from mapfold.plan.planner import Planner
+
+HELD, COPY, STREAMED = native.JOIN_TAGS
+# A table's unmatched records cannot come out, as no one task sees all that could match them.
+_MAY_BE_A_TABLE = {"inner": (1, 0), "left": (1,), "right": (0,), "full": (), "semi": (1,), "anti": (1,)}
+
+
+class _Input(NamedTuple):
+    name: str
+    branches: list[Branch]
+    grouping: Grouping
+    memory: dict[Any, Any]  # Lasts from round to round, if the input does.
+
+    @property
+    def size(self) -> int:
+        return size_of(self.branches)
+
+
+def plan(planner: Planner, node: logical.Join) -> list[Branch]:
+    both = Grouping(node.partitioner)
+    groupings = both, both._replace(values=native.NoValues) if node.how in ("semi", "anti") else both
+    inputs = [
+        _Input(name, planner.branches(parent), grouping, planner.remembered(parent))
+        for name, parent, grouping in zip(("left", "right"), node.parents, groupings, strict=True)
+    ]
+    if node.strategy == "merge":
+        return [_merge(planner, node, *inputs)]
+    table = _table_side(planner, node, inputs)
+    place = min((1, 0), key=lambda side: inputs[side].size) if table is None else table
+    return _Join(planner, node, inputs[place], inputs[1 - place]).plan(may_broadcast=table is not None)
+
+
+def _table_side(planner: Planner, node: logical.Join, inputs: list[_Input]) -> int | None:
+    side = min(_MAY_BE_A_TABLE[node.how], key=lambda side: inputs[side].size, default=None)
+    if side is None or node.strategy == "broadcast":
+        return side
+    if node.strategy or node.partitions or node.partitioner or not planner.applies("broadcast-joins"):
+        return None
+    return side if inputs[side].size <= max(inputs[1 - side].size, planner.options.broadcast_size) else None
+
+
+class _Join:
+    def __init__(self, planner: Planner, node: logical.Join, held: _Input, streamed: _Input) -> None:
+        self._planner = planner
+        self._node = node
+        self._held = held
+        self._streamed = streamed
+        self._size = held.size + streamed.size
+        self._joining = Joining(node.how, held.name == "left", node.match_none)
+        self._may_skip = node.strategy is None and planner.applies("skip-shuffles")
+        own = alignment_of(streamed.branches)
+        suggested = own.partitions if self._may_skip and own and own.partitioner is node.partitioner else None
+        suggested = suggested or streamed.memory.get("partitions") or held.memory.get("partitions")
+        self._partitions = planner.partitions_for(node.partitions, self._size, suggested)
+        self._wanted = Alignment(node.partitioner, self._partitions)
+        self._notes: list[str] = []
+
+    def plan(self, may_broadcast: bool) -> list[Branch]:
+        held, streamed = self._held, self._streamed
+        held_wave = None
+        # A streamed side that is in place, or shuffled once for a whole loop, leaves nothing for a table to save.
+        is_ready = self._is_in_place(streamed) or (
+            self._planner.is_looping and streamed.memory and not self._node.strategy
+        )
+        if may_broadcast and not is_ready:
+            held_wave = self._shuffle(held, HELD)
+            if self._is_small(held_wave):
+                return self._broadcast(held_wave)
+        if held_wave is None and not self._is_in_place(held):
+            held_wave = self._shuffle(held, HELD)
+        sides = [Side.shuffled(held_wave) if held_wave else self._in_task(held, HELD)]
+        hot: frozenset[bytes] = frozenset()
+        if self._is_in_place(streamed):
+            sides.append(self._in_task(streamed, STREAMED))
+        else:
+            may_spread = held_wave and not self._node.partitioner and self._partitions > 1
+            spreads = bool(may_spread) and self._planner.applies("spread-hot-keys")
+            sides.append(Side.shuffled(wave := self._shuffle(streamed, STREAMED, spreads)))
+            if spreads and self._planner.runner:
+                hot = frozenset(key for result in self._planner.runner.results(wave) for key in result.spread_keys)
+        if hot and held_wave:
+            self._notes.append(f"spread-hot-keys: {len(hot)} of the {streamed.name} side's keys go to every task")
+            sides.append(Side.shuffled(self._copy_hot_keys(held_wave, hot)))
+        if self._node.strategy:
+            self._notes.append("repartition, as asked")
+        elif not self._notes and not any(side.in_task for side in sides):
+            self._notes.append(f"repartition, holding the {held.name} side's values one key at a time")
+        branch = merging(ReadJoined(self._joining, ()), sides, self._partitions, self._size)
+        return [branch.noting(*self._notes)._replace(alignment=None if hot else self._wanted)]
+
+    def _is_in_place(self, side: _Input) -> bool:
+        return self._may_skip and alignment_of(side.branches) == self._wanted
+
+    def _in_task(self, side: _Input, tag: int) -> Side:
+        note = f"skip-shuffles: the {side.name} side is already partitioned and sorted by key"
+        return side.branches[0].noting(note).as_side(side.grouping, tag, self._partitions)
+
+    def _shuffle(self, side: _Input, tag: int, spreads: bool = False) -> Wave:
+        output = ShuffleByKey(side.grouping, self._partitions, tag=tag, spreads_hot_keys=spreads)
+        if output not in side.memory:
+            notes = why_partitions(self._planner, self._node.partitions, self._size)
+            side.memory[output] = self._planner.add_wave([(branch.noting(*notes), output) for branch in side.branches])
+            side.memory["partitions"] = self._partitions
+        wave: Wave = side.memory[output]
+        return wave
+
+    def _is_small(self, wave: Wave) -> bool:
+        if self._node.strategy == "broadcast":
+            self._notes.append("broadcast, as asked")
+            return True
+        runner, limit = self._planner.runner, self._planner.options.broadcast_size
+        size = sum(result.size for result in runner.results(wave)) if runner else self._held.size
+        found = f"measured {format_size(size)}" if runner else f"will be measured; its input is {format_size(size)}"
+        choice, relation = ("broadcast-joins", "within") if size <= limit else ("repartition", "over")
+        self._notes.append(f"{choice}: the {self._held.name} side {found}, {relation} {format_size(limit)}")
+        return size <= limit
+
+    def _broadcast(self, wave: Wave) -> list[Branch]:
+        planner, memory = self._planner, self._held.memory
+        if (wave, "table") not in memory:
+            frames = merging(ReadFrames(), [Side.shuffled(wave)], self._partitions, self._held.size)
+            merged = planner.add_wave([(frames._replace(is_plumbing=True), KeepRecords())])
+            table = None
+            if planner.runner:
+                records = (run for frame in planner.runner.frames(merged) for run in native.decode_values(frame))
+                table = planner.runner.publish(_TableOf(b"".join(records)))
+            memory[wave, "table"] = table, f"stage {merged.stages[0]}"
+        table, origin = memory[wave, "table"]
+        branches = self._streamed.branches
+        if planner.hooks.teardown:
+            branches = planner.keep(branches, "what teardown() yields must be joined too")
+        step = probe_step(table, self._joining, origin)
+        return [branch.then(step, keeps_keys=True).noting(*self._notes) for branch in branches]
+
+    def _copy_hot_keys(self, held: Wave, hot: frozenset[bytes]) -> Wave:
+        """Each task that gets some of a hot key's streamed records needs all of its held ones."""
+        if not self._joining.match_none:
+            hot -= {native.encode_key(None)}
+        homes = frozenset(native.partition_of(key, self._partitions) for key in hot)
+        reading = ReadGroups(Grouping(), partial(_pairs_of_hot_keys, hot), only=homes)
+        branch = merging(reading, [Side.shuffled(held)], self._partitions, 0)._replace(is_plumbing=True)
+        output = ShuffleByKey(Grouping(), self._partitions, tag=COPY, fan_out=partial(_elsewhere, self._partitions))
+        return self._planner.add_wave([(branch, output)])
+
+
+def _pairs_of_hot_keys(hot: frozenset[bytes], key: Any, values: Iterator[Any]) -> Any:
+    return ((key, value) for value in values) if native.encode_key(key) in hot else []
+
+
+def _elsewhere(partitions: int, key: Any, value: Any) -> list[int]:
+    home = native.partition_of(native.encode_key(key), partitions)
+    return [partition for partition in range(partitions) if partition != home]
+
+
+class _TableOf(NamedTuple):
+    """Unpickles as a JoinTable."""
+
+    records: bytes
+
+    def __reduce__(self) -> Any:
+        return native.JoinTable, (self.records,)
+
+
+def _merge(planner: Planner, node: logical.Join, left: _Input, right: _Input) -> Branch:
+    parts = [_as_parts(planner, side) for side in (left, right)]
+    if parts[0].tasks != parts[1].tasks:
+        raise UsageError(
+            f"a merge join needs inputs with the same number of parts, not {parts[0].tasks} and {parts[1].tasks}; "
+            "write both with the same partitions=, or leave out strategy="
+        )
+    partitions = parts[0].tasks
+    sides = [parts[0].as_side(left.grouping, STREAMED, partitions), parts[1].as_side(right.grouping, HELD, partitions)]
+    branch = merging(ReadJoined(Joining(node.how, False, node.match_none), ()), sides, partitions, size_of(parts))
+    return branch.noting("merge, as asked")._replace(alignment=Alignment(node.partitioner, partitions))
+
+
+def _as_parts(planner: Planner, side: _Input) -> Branch:
+    """With a task for each part: each of its files, or all of a source that has none."""
+    if len(side.branches) > 1:
+        raise UsageError(f"a merge join cannot take a union as its {side.name} side; leave out strategy=")
+    (branch,) = side.branches
+    if isinstance(branch.input, ReadSplit):
+        files: list[list[Piece]] = []
+        for piece in (piece for split in branch.readings[0].splits for piece in split):
+            if not files or (piece.path and not piece.continues):
+                files.append([])
+            files[-1].append(piece)
+        splits = [tuple(pieces) for pieces in files] or [()]
+        branch = branch._replace(tasks=len(splits), readings=(branch.readings[0]._replace(splits=splits),))
+    return planner.keep([branch], "what teardown() yields must be joined too")[0] if planner.hooks.teardown else branch

@@ -1,0 +1,66 @@
+"""Digests by which to tell whether two pieces of code, with the values that they use, are the same.
+
+The shipped pickles cannot serve: they hold random class identifiers, and sets in the order of this process's
+string hash. Here functions and classes are reduced to what they do, without their place in a file.
+"""
+
+from __future__ import annotations
+
+import pickle
+from enum import Enum
+from hashlib import blake2b
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from mapfold.kernel.pickling import travels_by_value
+from mapfold.task.broadcast import Broadcast
+
+_PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
+_INCIDENTAL = ("__firstlineno__", "__slotnames__", "__static_attributes__")
+
+
+def digest(value: Any, seen: dict[int, int] | None = None) -> str:
+    state = blake2b(digest_size=16)
+    _Digester(SimpleNamespace(write=state.update), {} if seen is None else seen).dump(value)
+    return state.hexdigest()
+
+
+class _Digester(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Any, seen: dict[int, int]) -> None:
+        super().__init__(file)
+        self._seen = seen
+
+    def persistent_id(self, value: Any) -> Any:
+        """What to pickle in the value's place, or None for the value itself."""
+        if type(value) in _PLAIN:
+            return None
+        if isinstance(value, set | frozenset):
+            items = (repr(item) if type(item) in _PLAIN else digest(item, dict(self._seen)) for item in value)
+            return type(value), ",".join(sorted(items))
+        if isinstance(value, TypeVar):
+            return "type variable", value.__name__
+        if isinstance(value, CodeType):
+            shape = (value.co_argcount, value.co_kwonlyargcount, value.co_flags, value.co_exceptiontable)
+            return value.co_code, value.co_consts, value.co_names, value.co_varnames, shape
+        is_function = isinstance(value, FunctionType) and self.reducer_override(value) is not NotImplemented
+        if not (is_function or isinstance(value, Broadcast) or (isinstance(value, type) and travels_by_value(value))):
+            return None
+        if id(value) in self._seen:
+            return "again", self._seen[id(value)]
+        self._seen[id(value)] = len(self._seen)
+        if isinstance(value, Broadcast):
+            # Not its `value`, which would stay in the driver's memory.
+            return "broadcast", digest(
+                pickle.loads(value.pickled) if value.pickled else value.identity, dict(self._seen)
+            )
+        # The third item of a reduction is the state: globals, closure and defaults, or a class's attributes.
+        attributes, slots = self.reducer_override(value)[2]
+        attributes = {name: item for name, item in attributes.items() if name not in _INCIDENTAL}
+        if not is_function:
+            members = getattr(value, "__members__", {}) if issubclass(value, Enum) else {}
+            attributes |= {name: member.value for name, member in members.items()}
+            return value.__qualname__, type(value), value.__bases__, list(members), sorted(attributes.items())
+        used = sorted(slots["__globals__"].items())
+        return value.__code__, attributes, used, value.__closure__, value.__defaults__, value.__kwdefaults__
