@@ -31,7 +31,7 @@ class LocalFileOutput(StagedBeside):
                 (new / name).write_bytes(content)
                 sync(new / name)
             if self._check_target():
-                for path in (part.staged_at, *new.iterdir()):
+                for path in (part.staged_at, *map(str, new.iterdir())):
                     shutil.copymode(self._target, path)  # Records that their owner made private stay private.
             os.rename(part.staged_at, self._target)
             for name in extras:

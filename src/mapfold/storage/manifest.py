@@ -1,10 +1,10 @@
 """The manifest by which an output on an object store is committed.
 
-    _manifest-00000002.json     {"format": 1, "files": [{"name": ..., "staged": ..., "size": ...}, ...]}
+    _manifest-00000002.json     {"format": 1, "pending": ..., "files": [{"name": ..., "staged": ..., "size": ...}]}
     _attempts/00000002-JOB/...  the objects that tasks wrote
 
 The number is the output's generation, and the highest one counts. Each file is read from its staged path while
-that exists, and under its own name afterwards.
+that exists, and under its own name afterwards. The pending marker goes once the folder holds just these files.
 """
 
 from __future__ import annotations
@@ -32,6 +32,15 @@ class Entry(NamedTuple):
         return self.staged if self.staged in present else self.name
 
 
+class Manifest(NamedTuple):
+    pending: str
+    files: list[Entry]
+
+    def encode(self) -> bytes:
+        files = [entry._asdict() for entry in self.files]
+        return json.dumps({"format": FORMAT, "pending": self.pending, "files": files}).encode()
+
+
 def manifest_name(generation: int) -> str:
     return f"_manifest-{generation:08}.json"
 
@@ -46,18 +55,17 @@ def latest_generation(names: Iterable[str]) -> int:
     return max(map(generation_of, names), default=0)
 
 
-def encode_manifest(entries: Iterable[Entry]) -> bytes:
-    return json.dumps({"format": FORMAT, "files": [entry._asdict() for entry in entries]}).encode()
-
-
-def read_manifest(store: Store, folder: str, generation: int) -> list[Entry]:
+def read_manifest(store: Store, folder: str, generation: int) -> Manifest:
     path = f"{folder}/{manifest_name(generation)}"
-    manifest = json.loads(store.fs.cat_file(path))
-    if manifest["format"] != FORMAT:
-        raise InputError(f"{display_name(store.url(path))} was written by a newer mapfold; upgrade to read it")
-    entries = [Entry(entry["name"], entry["staged"], entry["size"]) for entry in manifest["files"]]
-    if any(
-        ".." in f"{entry.name}/{entry.staged}".split("/") or not entry.staged.startswith(ATTEMPTS) for entry in entries
-    ):
-        raise InputError(f"{display_name(store.url(path))} is damaged: it names files outside its folder")
-    return entries
+    shown, content = display_name(store.url(path)), store.fs.cat_file(path)
+    try:
+        fields = json.loads(content)
+        if fields["format"] > FORMAT:
+            raise InputError(f"{shown} was written by a newer mapfold; upgrade to read it")
+        manifest = Manifest(fields["pending"], [Entry(**entry) for entry in fields["files"]])
+        names = [name for entry in manifest.files for name in (entry.name, entry.staged)]
+        if manifest.pending.startswith(ATTEMPTS) and ".." not in "/".join([manifest.pending, *names]).split("/"):
+            return manifest
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{shown} is damaged; remove it to use the folder's files as they are")

@@ -68,7 +68,7 @@ class _Decompressed(DecompressedReader):
 def _open_stored(file: InputFile) -> io.RawIOBase:
     stored: io.RawIOBase
     if is_url(file.path):
-        from mapfold.storage.remote import RemoteReader
+        from mapfold.storage.remote_streams import RemoteReader
 
         stored = reader = RemoteReader(file.path)
         # An object cannot be appended to, only replaced.

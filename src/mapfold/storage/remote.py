@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterator, Mapping
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 
 from mapfold.errors import InputError, MapfoldError, OutputError, UsageError
-from mapfold.sizes import MB
-from mapfold.storage.urls import display_name, without_credentials
+from mapfold.extras import require
+from mapfold.storage.urls import display_name, has_user, query_of, split_chain, without_credentials
 
-_READ_AHEAD = 4 * MB
-_UPLOAD_CHUNK = 16 * MB  # S3 takes 10,000 of them, so a part can reach 160 GB.
+T = TypeVar("T")
+Listing = Mapping[str, Mapping[str, Any]]
+
+_REQUESTS_AT_ONCE = 16
+_WITHOUT_FOLDERS = ("s3", "s3a", "gs", "gcs", "abfs", "az")  # Asking these for a folder would create a mistyped bucket.
 _VERSION_FIELDS = (
     "ETag",
     "etag",
@@ -24,6 +29,7 @@ _VERSION_FIELDS = (
     "modificationTime",
     "last_modified",
     "LastModified",
+    "Last-Modified",
     "created",
 )
 
@@ -33,33 +39,127 @@ class Store:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        try:
-            with self.reading():
-                # A cached listing would hide what other processes have written.
-                options = {} if url.startswith("http") else {"use_listings_cache": False}
-                self.fs, self.path = fsspec.core.url_to_fs(url, **options)
-        except InputError as error:
-            fix = "; run: pip install 'mapfold[s3]'" * (url.startswith("s3") and "nstall" in str(error))
-            raise UsageError(f"{error}{fix}") from None
-        self.path = self.path.rstrip("/")
+        self._protocol = url.partition(":")[0]
+        self.is_http = self._protocol in ("http", "https")
+        self.is_webhdfs = self._protocol == "webhdfs"
+        self._has_folders = self._protocol not in _WITHOUT_FOLDERS
+        with self._translating(UsageError, "use"):
+            self.fs, self.path = self._connect(url)
+
+    def _connect(self, url: str) -> tuple[Any, str]:
+        if self.is_http:
+            require("aiohttp", "http")
+            # Quoting a signed URL again would break its signature, and ranges count the stored bytes.
+            is_quoted = "%" in url and url.isascii() and " " not in url
+            return fsspec.filesystem("http", encoded=is_quoted, headers={"Accept-Encoding": "identity"}), url
+        if self.is_webhdfs:
+            require("requests", "http")
+            from mapfold.storage.webhdfs import CheckedWebHDFS
+
+            # Split here, because fsspec would cut a name at ? or #.
+            server, _, path = url.removeprefix("webhdfs://").partition("/")
+            return CheckedWebHDFS(**CheckedWebHDFS._get_kwargs_from_urls(f"webhdfs://{server}")), f"/{path}".rstrip("/")
+        if self._protocol in ("s3", "s3a"):
+            if has_user(url):
+                raise ValueError("S3 takes no keys in a URL; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
+            require("s3fs", "s3")
+        # A cached listing would hide what other processes have written.
+        own, chain = split_chain(url)
+        if chain or "::" not in url.partition("://")[2]:
+            fs, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+        else:  # fsspec would take the colons in a name for a chain.
+            fs, _ = fsspec.core.url_to_fs(own.partition("::")[0], use_listings_cache=False)
+            path = fs._strip_protocol(url)
+        return fs, path.rstrip("/")
 
     def url(self, path: str) -> str:
         """Keeps the host and the credentials, which some file systems drop from their paths."""
         if path == self.path:
-            return self._url.rstrip("/")
-        head, found, tail = self._url.rpartition(self.path) if self.path else (self._url.rstrip("/"), "/", "")
-        if not found:
-            return str(self.fs.unstrip_protocol(path))
-        return head + path + (tail if "::" in tail else "")
+            return self._url if self.is_http else self._url.rstrip("/")
+        own, chain = split_chain(self._url)
+        head = (own.rstrip("/") if self.path or path.startswith("/") else own).removesuffix(self.path)
+        if self.path and head == own.rstrip("/"):
+            return str(self.fs.unstrip_protocol(path)) + chain
+        return head + path + chain
 
-    def files_below(self, path: str) -> dict[str, Mapping[str, Any]]:
-        """By path relative to the folder. Without the empty objects that some tools leave to stand for folders."""
-        found = self.fs.find(path, detail=True)
+    def details(self, path: str) -> Mapping[str, Any] | None:
+        """None only if nothing is there. fsspec's `exists` says the same of a store that fails to answer."""
+        try:
+            return dict(self.fs.info(path))
+        except FileNotFoundError:
+            return None
+
+    def files_below(self, path: str) -> Listing:
+        """By path relative to the folder, so "" if it is a file. Without the objects that stand for folders."""
+        found = self._walk(path) if self._has_folders else self.fs.find(path, detail=True)
         return {
-            name.removeprefix(f"{path}/"): details
+            name.removeprefix(path).removeprefix("/"): details
             for name, details in found.items()
             if details["type"] == "file" and not name.endswith("/")
         }
+
+    def children(self, path: str) -> Listing:
+        """By whole path. A file is its own child."""
+        try:
+            return {entry["name"].rstrip("/"): entry for entry in self.fs.ls(path, detail=True)}
+        except FileNotFoundError:
+            return {}
+
+    def _walk(self, path: str) -> Listing:
+        """fsspec's own walk, and so its find and glob, silently leave out a folder that they fail to list."""
+        found = dict(self.children(path))
+        for name in [name for name in found if found[name]["type"] == "directory" and name != path]:
+            found.update(self._walk(name))
+        return found
+
+    def check_writable(self) -> None:
+        if self.is_http or query_of(self._url):
+            raise UsageError(
+                f"cannot write {display_name(self._url)}: an output takes neither HTTP nor a query string; "
+                "name a path on a store such as s3:// or webhdfs://"
+            )
+
+    def make_parent(self, path: str) -> None:
+        if self._has_folders:
+            self.fs.makedirs(posixpath.dirname(path) or "/", exist_ok=True)
+
+    def put(self, path: str, content: bytes) -> None:
+        self.make_parent(path)
+        self.fs.pipe_file(path, content)
+
+    def create(self, path: str, content: bytes, draft: str) -> None:
+        """Appears whole, or fails if the path exists. Where files are visible as they grow, it begins at `draft`."""
+        if self.is_webhdfs:
+            self.put(draft, content)
+            self.fs.rename_new(draft, path)
+        else:
+            self.fs.pipe_file(path, content, mode="create")
+
+    def publish(self, staged: str, path: str) -> None:
+        """Replaces `path` in one step. The staged file may or may not remain."""
+        self.make_parent(path)
+        (self.fs.rename_over if self.is_webhdfs else self.fs.cp_file)(staged, path)
+
+    def remove(self, paths: Iterable[str]) -> None:
+        def remove(path: str) -> None:
+            with suppress(FileNotFoundError):
+                self.fs.rm_file(path)  # Unlike rm, this takes no name for a glob.
+
+        for_each(remove, paths)
+
+    def remove_empty_folders(self, path: str) -> None:
+        """With the folder itself, if that leaves it empty."""
+        if self._has_folders:
+            found = self._walk(path)
+            needed = {parent for name in found if found[name]["type"] == "file" for parent in [name, *parents_of(name)]}
+            for name in sorted({path, *found} - needed, reverse=True):
+                with suppress(Exception):  # Another job may have filled or removed it.
+                    self.fs.rmdir(name)
+
+    def remove_folder_markers(self, paths: Iterable[str]) -> None:
+        """Some S3 servers keep an emptied folder, and then refuse a file of that name."""
+        if self._protocol in ("s3", "s3a"):
+            self.remove(f"{path}/" for path in paths)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -79,67 +179,31 @@ class Store:
         except MapfoldError:
             raise
         except Exception as error:
-            reason = without_credentials(f"{type(error).__name__}: {error}", self._url)
+            cause = (self.is_http and error.__cause__) or error  # fsspec calls every HTTP failure a missing file.
+            reason = without_credentials(f"{type(cause).__name__}: {cause}", self._url)
             raise kind(f"cannot {verb} {display_name(self._url)}: {reason}") from None
+
+
+def for_each(request: Callable[[str], T], paths: Iterable[str]) -> list[T]:
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(request, paths))
+
+
+def parents_of(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def version_of(details: Mapping[str, Any]) -> int:
     """A number that changes when the file is replaced, or 0 if the store does not say."""
     field = next((details[name] for name in _VERSION_FIELDS if details.get(name)), None)
+    field = field.timestamp() if isinstance(field, datetime) else field
     return 0 if field is None else int.from_bytes(blake2b(str(field).strip('"').encode(), digest_size=7).digest())
 
 
-class RemoteReader(io.RawIOBase):
-    def __init__(self, url: str) -> None:
-        self._store = store = Store(url)
-        with store.reading():
-            self._file = store.fs.open(store.path, "rb", block_size=_READ_AHEAD)
-            details = store.fs.info(store.path)
-        self.size, self.version = details["size"], version_of(details)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        with self._store.reading():
-            self._file.seek(offset, whence)
-            return int(self._file.tell())
-
-    def read(self, size: int = -1) -> bytes:
-        with self._store.reading():
-            return bytes(self._file.read(size))
-
-    def close(self) -> None:
-        with suppress(AttributeError):
-            self._file.close()
-        super().close()
-
-
-class RemoteWriter:
-    def __init__(self, url: str) -> None:
-        self._store = store = Store(url)
-        with store.writing():
-            self._file = store.fs.open(store.path, "wb", block_size=_UPLOAD_CHUNK)
-
-    def write(self, data: Any) -> None:
-        with self._store.writing():
-            self._file.write(data)
-
-    def finish(self) -> None:
-        with self._store.writing():
-            self._file.close()
-
-    def discard(self) -> None:
-        """Closing would publish what has been written so far."""
-        with suppress(Exception):
-            self._file.discard()
-            self._file.closed = True
-
-
 def block_hosts(url: str) -> list[tuple[range, list[str]]]:
-    """Which machines hold each range of a file's bytes. Empty where the store does not say, as only HDFS does."""
-    if not url.startswith("webhdfs://"):
-        return []
+    """Which machines hold each range of a file's bytes. Empty where the store does not say, as only WebHDFS does."""
     store = Store(url)
-    try:
-        blocks = store.fs._call("GETFILEBLOCKLOCATIONS", path=store.path).json()["BlockLocations"]["BlockLocation"]
-    except Exception:
-        return []  # Older servers lack the call, and placement is only a preference.
-    return [(range(block["offset"], block["offset"] + block["length"]), block["hosts"]) for block in blocks]
+    with suppress(Exception):  # Older servers lack the call, and placement is only a preference.
+        return store.fs.block_hosts(store.path) if store.is_webhdfs else []
+    return []

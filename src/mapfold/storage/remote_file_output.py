@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
+from mapfold.errors import OutputError
 from mapfold.storage.output import EXTRAS, Output, Part, already_exists, beside, check_apart, not_a_file
 from mapfold.storage.remote import Store
-from mapfold.storage.urls import display_name
+from mapfold.storage.urls import canonical, display_name
 
 
 class RemoteFileOutput(Output):
     def __init__(self, url: str, overwrite: bool) -> None:
         self._store = Store(url)
+        self._store.check_writable()
         self._overwrite = overwrite
         folder, _, name = self._store.path.rpartition("/")
-        self._work = f"{folder}/.{name}.mapfold/{os.urandom(6).hex()}"
-        self.name = self.location = display_name(url)
-        self.staging = self._store.url(self._work)
+        self._work = f"{folder}/.{name}.mapfold"
+        self._attempts = f"{self._work}/{os.urandom(6).hex()}"
+        self._to_clear: str | None = None
+        self.name = display_name(url)
+        self.location = canonical(url)
+        self.staging = self._store.url(self._attempts)
 
     def extra_path(self, name: str) -> str:
         return beside(self.name, name)
@@ -27,20 +33,37 @@ class RemoteFileOutput(Output):
 
     def open(self, keep_staged: bool) -> None:
         with self._store.writing():
-            if self._store.fs.isdir(self._store.path):
-                raise not_a_file(self.name)
-            if self._store.fs.exists(self._store.path) and not self._overwrite:
-                raise already_exists(self.name)
+            self._check_target()
+            self._to_clear = self._attempts
+            self._store.put(f"{self._attempts}/pending", b"")  # Fail now if the store cannot be written.
 
     def commit(self, parts: Sequence[Part], extras: Mapping[str, bytes]) -> None:
         (part,) = parts
-        self.open(keep_staged=True)
-        with self._store.writing():
-            self._store.fs.cp_file(Store(part.staged_at).path, self._store.path)
+        store, staged = self._store, Store(part.staged_at).path
+        with store.writing():
             for name, content in extras.items():
-                self._store.fs.pipe_file(beside(self._store.path, name), content)
+                store.put(f"{self._attempts}/{name}", content)
+            self._check_target()
+            if (store.details(staged) or {}).get("size") != part.size:
+                raise OutputError(
+                    f"the file staged for {self.name} is missing; "
+                    "another job wrote that output in the meantime, or a worker reaches another store"
+                )
+            store.publish(staged, store.path)
+            self._to_clear = self._work  # With what earlier jobs left.
+            for name in extras:
+                store.publish(f"{self._attempts}/{name}", beside(store.path, name))
+            store.remove(beside(store.path, name) for name in EXTRAS if name not in extras)
 
     def close(self, keep_staged: bool) -> None:
-        with self._store.writing():
-            for name in () if keep_staged else self._store.files_below(self._work):
-                self._store.fs.rm_file(f"{self._work}/{name}")
+        if self._to_clear and not keep_staged:
+            with suppress(Exception):  # The next commit removes what is left.
+                self._store.remove(f"{self._to_clear}/{name}" for name in self._store.files_below(self._to_clear))
+                self._store.remove_empty_folders(self._work)
+
+    def _check_target(self) -> None:
+        if details := self._store.details(self._store.path):
+            if details["type"] != "file":
+                raise not_a_file(self.name)
+            if not self._overwrite:
+                raise already_exists(self.name)

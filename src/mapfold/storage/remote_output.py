@@ -9,36 +9,33 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from mapfold.errors import OutputError
 from mapfold.storage.manifest import (
     ATTEMPTS,
     Entry,
-    encode_manifest,
+    Manifest,
     generation_of,
     latest_generation,
     manifest_name,
     read_manifest,
 )
-from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_apart, check_replaceable
-from mapfold.storage.remote import Store
-from mapfold.storage.urls import display_name
-
-_COPIES_AT_ONCE = 16
-_WITHOUT_FOLDERS = ("s3", "gs", "gcs", "abfs", "az")  # Asking these for a folder would create a mistyped bucket.
+from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_apart, check_replaceable, is_job_file
+from mapfold.storage.remote import Store, for_each, parents_of
+from mapfold.storage.urls import canonical, display_name
 
 
 class RemoteOutput(Output):
     def __init__(self, url: str, overwrite: bool) -> None:
         self._store = Store(url)
-        self._fs, self._root = self._store.fs, self._store.path
+        self._store.check_writable()
+        self._root = self._store.path
         self._overwrite = overwrite
         self._generation = 0
         self._own_attempts: str | None = None
         self.name = display_name(url)
-        self.location = self.name.rstrip("/")
+        self.location = canonical(url)
 
     def check_apart_from(self, inputs: Iterable[str]) -> None:
         check_apart(self.name, [self.location], inputs)
@@ -47,48 +44,63 @@ class RemoteOutput(Output):
         with self._store.writing():
             present = self._list()
             if generation := latest_generation(present):
-                entries = read_manifest(self._store, self._root, generation)
-                if any(entry.staged in present for entry in entries):
-                    self._publish(generation, entries)
+                manifest = read_manifest(self._store, self._root, generation)
+                if manifest.pending in present:
+                    self._publish(generation, manifest)
+                    present = self._list()
             self._generation = generation + 1
-            self._check_target(self._list())
+            self._check_target(present)
             self._own_attempts = f"{ATTEMPTS}{self._generation:08}-{os.urandom(6).hex()}"
             self.staging = self._store.url(self._path(self._own_attempts))
-            if not self.name.startswith(_WITHOUT_FOLDERS):
-                self._fs.makedirs(self._path(self._own_attempts), exist_ok=True)
-            self._fs.pipe_file(self._path(f"{self._own_attempts}/started"), b"")  # Fail now if it cannot be written.
+            self._pending = f"{self._own_attempts}/pending"
+            self._store.put(self._path(self._pending), b"")  # This also fails early if the store cannot be written.
 
     def commit(self, parts: Sequence[Part], extras: Mapping[str, bytes]) -> None:
         entries = [Entry(part.name, ATTEMPTS + part.staged_at.rpartition(ATTEMPTS)[2], part.size) for part in parts]
         with self._store.writing():
             for name, content in extras.items():
                 entries.append(Entry(name, f"{self._own_attempts}/{name}", len(content)))
-                self._fs.pipe_file(self._path(entries[-1].staged), content)
+                self._store.put(self._path(entries[-1].staged), content)
             present = self._list()
             if latest_generation(present) >= self._generation:
                 raise self._beaten()
             self._check_target(present)
-            for entry in entries:
+            for entry in [*entries, Entry(self._pending, self._pending, 0)]:
                 if present.get(entry.staged) != entry.size:
                     raise OutputError(
                         f"{entry.name} is missing from {self.name}; every worker must reach the same store"
                     )
-            # From here on the attempts may be the only copy, even if the store seems to refuse.
-            attempts, self._own_attempts = self._own_attempts, None
-            manifest = self._path(manifest_name(self._generation))
-            try:
-                self._fs.pipe_file(manifest, encode_manifest(entries), mode="create")
-            except FileExistsError:
-                # The library may have retried a request that had in fact got through.
-                if read_manifest(self._store, self._root, self._generation) != entries:
-                    self._own_attempts = attempts
-                    raise self._beaten() from None
-            self._publish(self._generation, entries)
+            manifest = Manifest(self._pending, entries)
+            self._create(manifest)
+        try:
+            with self._store.writing():
+                self._publish(self._generation, manifest)
+        except OutputError as error:
+            raise OutputError(
+                f"{error}\nThe job was committed, but its parts may not all have their final names. "
+                "mapfold can read the folder, and the next job that names it as its output finishes the work."
+            ) from None
 
     def close(self, keep_staged: bool) -> None:
         if self._own_attempts and not keep_staged:
             with suppress(Exception):  # The next commit removes what is left.
                 self._remove(name for name in self._list() if name.startswith(f"{self._own_attempts}/"))
+                self._store.remove_empty_folders(self._root)
+
+    def _create(self, manifest: Manifest) -> None:
+        # From here on the attempts may be the only copy, even if the store seems to refuse.
+        attempts, self._own_attempts = self._own_attempts, None
+        path = self._path(manifest_name(self._generation))
+        try:
+            self._store.create(path, manifest.encode(), draft=self._path(f"{attempts}/manifest"))
+        except OSError:
+            # Libraries differ in how they report that it exists.
+            if not self._store.details(path):
+                raise
+            # The library may have retried a request that had in fact got through.
+            if read_manifest(self._store, self._root, self._generation) != manifest:
+                self._own_attempts = attempts
+                raise self._beaten() from None
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
@@ -103,26 +115,40 @@ class RemoteOutput(Output):
         names = [name for name in present if not name.startswith(ATTEMPTS)]
         if names and not self._overwrite:
             raise already_exists(self.name)
-        check_replaceable(self.name, [name for name in names if not generation_of(name)])
+        if "" in names:
+            raise OutputError(f"{self.name} is a file, which a folder cannot replace; choose another path")
+        check_replaceable(self.name, [SUCCESS if generation_of(name) else name for name in names])
 
-    def _publish(self, generation: int, entries: Sequence[Entry]) -> None:
+    def _publish(self, generation: int, manifest: Manifest) -> None:
+        """The job that committed and one that has just started may both be here at once."""
         present = self._list()
         if latest_generation(present) != generation:
             raise self._beaten()
-        wanted = {entry.name for entry in entries} | {manifest_name(generation)}
-        self._remove(name for name in present if name == SUCCESS)
-        with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
-            staged = [entry for entry in entries if entry.staged in present]
-            list(pool.map(lambda entry: self._fs.cp_file(self._path(entry.staged), self._path(entry.name)), staged))
-        self._remove(name for name in present if name not in wanted | {SUCCESS} and not name.startswith(ATTEMPTS))
-        self._fs.pipe_file(self._path(SUCCESS), b"")
+        if manifest.pending not in present:
+            return
+        wanted = {entry.name for entry in manifest.files} | {manifest_name(generation)}
+        self._remove({SUCCESS} & present.keys())
+        # Before the copies, since an old file may stand where a new folder goes.
+        stale = [name for name in present if name not in wanted and not name.startswith(ATTEMPTS)]
+        self._remove(name for name in stale if generation_of(name) or is_job_file(name))
+        self._store.remove_empty_folders(self._root)
+        self._store.remove_folder_markers(map(self._path, wanted & {up for name in stale for up in parents_of(name)}))
+        staged = {entry.staged: entry for entry in manifest.files if entry.staged in present}
+        for_each(lambda name: self._publish_file(staged[name]), staged)
+        self._store.put(self._path(SUCCESS), b"")
         # Attempts at a later generation belong to a job that started after this commit.
-        self._remove(name for name in present if name.startswith(ATTEMPTS) and name < f"{ATTEMPTS}{generation + 1:08}")
+        attempts = {name for name in present if name.startswith(ATTEMPTS) and name < f"{ATTEMPTS}{generation + 1:08}"}
+        self._remove(attempts - {manifest.pending})
+        self._remove([manifest.pending])
+        self._store.remove_empty_folders(self._path(ATTEMPTS.rstrip("/")))
+
+    def _publish_file(self, entry: Entry) -> None:
+        try:
+            self._store.publish(self._path(entry.staged), self._path(entry.name))
+        except OSError:
+            # A staged file goes only once it has been published.
+            if self._store.details(self._path(entry.staged)) or not self._store.details(self._path(entry.name)):
+                raise
 
     def _remove(self, names: Iterable[str]) -> None:
-        def remove(name: str) -> None:
-            with suppress(FileNotFoundError):
-                self._fs.rm_file(self._path(name))  # Unlike rm, this takes no name for a glob.
-
-        with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
-            list(pool.map(remove, names))
+        self._store.remove(map(self._path, names))

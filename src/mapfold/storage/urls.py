@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+from urllib.parse import unquote
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]*://", re.IGNORECASE)
-_CHAIN = re.compile(r"[a-z]+(://.*)?::[a-z0-9]+://")
+_CHAIN = re.compile(r"(::[a-z0-9]+)+://.*")
 _ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
-_PASSWORD = re.compile(r"(?<=://)[^/\s:]*:\S*@|(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(://\S*?\?)[\w.-]+=[^\s'\"]*")
+# A password may hold a slash, as S3's keys do, but after a host a colon and digits are a port.
+_USER = re.compile(r"(?:(?<=s3://)|(?<=s3a://))[^/:]*:[^@]*@|(?<=://)(?:[^/?\s]*@|[^/?:\[\s]*:(?!\d+[/?]|:)[^@\n]*@)")
+# Elsewhere than in HTTP, a question mark is a wildcard or part of a name, unless a credential follows it.
+_QUERY = re.compile(
+    r"https?://[^?]*\?(.*)|\?((?:[^/&]*&)*[\w.-]*(?:sig|token|key|secret|password|credential|delegation)[\w.-]*=.*)",
+    re.IGNORECASE,
+)
+_QUOTED_QUERY = re.compile(r"\?[\w.-]+=[^\s'\"]*")
 _SECRET_VARIABLE = re.compile(r"SECRET|TOKEN|PASSWORD|CREDENTIAL|_KEY(_ID)?$|CONNECTION_STRING", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 
@@ -24,24 +31,44 @@ def as_local_path(path: str) -> str:
 
 
 def display_name(path: str) -> str:
-    return _QUERY.sub(r"\1...", _PASSWORD.sub("", path)) if is_url(path) else path
+    """Without the user, the password and the query. It still ends with the file's extension."""
+    if not is_url(path):
+        return path
+    path = _USER.sub("", path)
+    return path.removesuffix(f"?{query_of(path)}") if query_of(path) else path
+
+
+def query_of(url: str) -> str:
+    match = _QUERY.search(url)
+    return (match[1] or match[2] or "") if match else ""
+
+
+def has_user(url: str) -> bool:
+    return bool(_USER.search(url))
+
+
+def split_chain(url: str) -> tuple[str, str]:
+    """`zip://a::s3://b/c` is the URL `zip://a` within `::s3://b/c`."""
+    match = _CHAIN.search(url, url.find("://"))
+    return (url[: match.start()], match[0]) if match else (url, "")
 
 
 def canonical(path: str) -> str:
     """The same for each spelling of one place."""
     if not is_url(path):
         return path
-    protocol, _, rest = display_name(path.rpartition("::")[2] if _CHAIN.match(path) else path).partition("://")
+    protocol, _, rest = display_name(split_chain(path)[1].rpartition("::")[2] or path).partition("://")
+    protocol = protocol.rpartition("::")[2]
     return f"{_ALIASES.get(protocol, protocol)}://{rest.strip('/')}" if rest else path
 
 
 def without_credentials(message: str, url: str) -> str:
     """For a storage library's error, which may quote the URL, a signed request or a key."""
     secrets = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    secrets += [field.rpartition("=")[2] for field in query_of(url).split("&")]
     secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-    secrets += [match[0][:-1].partition(":")[2] for match in _PASSWORD.finditer(url)]
-    secrets += [match[0].partition("?")[2] for match in _QUERY.finditer(url)]
-    message = _QUERY.sub(r"\1...", _PASSWORD.sub("", message))
-    for secret in filter(None, secrets):
+    secrets += [match[0][:-1].split(":", 1)[-1] for match in _USER.finditer(url) if ":" in match[0]]
+    message = _QUOTED_QUERY.sub("", _USER.sub("", message.replace(url, display_name(url))))
+    for secret in sorted({*secrets, *map(unquote, secrets)} - {""}, key=len, reverse=True):
         message = message.replace(secret, "...")
     return message

@@ -66,7 +66,7 @@ class PartFile(io.RawIOBase):
 def _open_writer(path: str) -> Any:
     if not is_url(path):
         return _LocalWriter(path)
-    from mapfold.storage.remote import RemoteWriter
+    from mapfold.storage.remote_streams import RemoteWriter
 
     return RemoteWriter(path)
 
@@ -76,7 +76,7 @@ def is_intact(part: Part) -> bool:
     checksum = 0
     try:
         if is_url(part.staged_at):
-            from mapfold.storage.remote import RemoteReader
+            from mapfold.storage.remote_streams import RemoteReader
 
             with RemoteReader(part.staged_at) as reader:
                 return bool(reader.size == part.size)

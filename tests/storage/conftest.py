@@ -1,0 +1,1 @@
+from places import hdfs, inline, place  # noqa: F401
