@@ -10,6 +10,7 @@ import threading
 import tracemalloc
 import zlib
 from collections import deque
+from contextlib import suppress
 
 import cramjam
 import pytest
@@ -206,7 +207,8 @@ def test_a_file_is_shared_evenly_and_only_when_there_are_few(write):
 
 
 @pytest.mark.parametrize("name", ["a.gz", "a.BZ2"])
-def test_errors_in_a_shared_file_name_the_line(write, make_engine, name):
+def test_errors_in_a_shared_file_name_the_line(write, make_engine, monkeypatch, name):
+    monkeypatch.setattr("mapfold.formats.files._SMALLEST_BZIP2_PIECE", 10_000)
     lines = [b"%d" % number for number in range(50_000)]
     lines[45_000] = b"x"
     path = write(name, WRITERS[name](b"\n".join(lines)))
@@ -221,3 +223,50 @@ def test_a_damaged_file_is_dropped_whole_however_small_the_splits(write, make_en
     assert len(pieces_of(paths[0], 1000)) == 8
     with make_engine(backend="inline", split_size=1000, skip_damaged_files=True):
         assert mf.read_text(paths).collect() == ["kept"]
+
+
+@pytest.fixture
+def tiny_bzip2_pieces(monkeypatch):
+    monkeypatch.setattr("mapfold.formats.files._SMALLEST_BZIP2_PIECE", 1)
+    monkeypatch.setattr("mapfold.storage.compression.bzip2_blocks.BLOCK", 37)
+
+
+def test_bzip2_streams_are_shared_at_any_byte(write, tiny_bzip2_pieces):
+    chance = random.Random(5)
+    for _ in range(12):
+        texts = ["".join(chance.choices(["ab", "\ufeff", "\n", "\r"], k=chance.randrange(6))) for _ in range(5)]
+        path = write("a.bz2", b"".join(bz2.compress(text.encode(), 1) for text in texts))
+        for split_size in (4, 90, 300):
+            pieces = pieces_of(path, split_size)
+            assert len(pieces) > 1
+            assert lines_of(pieces) == "".join(texts).removeprefix("\ufeff").splitlines()
+
+
+def test_bzip2_blocks_are_found_at_any_bit(write, monkeypatch):
+    monkeypatch.setattr("mapfold.formats.files._SMALLEST_BZIP2_PIECE", 1)
+    lines = [str(number) for number in range(170_000)]
+    pieces = pieces_of(write("a.bz2", bz2.compress("\r\n".join(lines).encode(), 1)), 150_000)
+    found = [lines_of([piece]) for piece in pieces]
+    assert [line for share in found for line in share] == lines
+    assert max(map(len, found)) < len(lines) / 3
+
+
+def test_a_block_that_holds_the_mark_by_chance_is_read(write, tiny_bzip2_pieces):
+    # A block lists the byte values that it uses as 16-bit masks, and these spell the mark.
+    masks = (0x3141, 0x5926, 0x5359)
+    line = bytes(16 * row + bit for row, mask in enumerate(masks, 2) for bit in range(16) if mask << bit & 0x8000)
+    member = bz2.compress(line + b"\n")
+    assert f"{int.from_bytes(member):b}".count(f"{0x314159265359:048b}") == 2
+    for split_size in (4, 200):
+        assert lines_of(pieces_of(write("a.bz2", member * 3), split_size)) == [line.decode()] * 3
+
+
+def test_damage_in_a_shared_bzip2_file_is_never_passed_over(write, tiny_bzip2_pieces):
+    members = [bz2.compress(b"line %d\n" % number, 1) for number in range(3)]
+    data, whole = b"".join(members), ["line 0", "line 1", "line 2"]
+    for size in set(range(10, len(data))) - {len(members[0]), len(members[0] + members[1])}:
+        with pytest.raises(DamagedFile):
+            lines_of(pieces_of(write("a.bz2", data[:size]), 30))
+    for at in range(len(data)):
+        with suppress(DamagedFile):
+            assert lines_of(pieces_of(write("a.bz2", data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :]), 90)) == whole

@@ -12,10 +12,10 @@ from typing import BinaryIO
 from mapfold.errors import UsageError
 from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable, default_split_size
 from mapfold.sizes import KB
-from mapfold.storage.compression import TYPICAL_RATIO, codec_for
+from mapfold.storage.compression import TYPICAL_RATIO, Codec, codec_for
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.listing import folders_among, list_files
-from mapfold.storage.reading import codec_of, estimate_contents, open_input
+from mapfold.storage.reading import codec_of, estimate_contents, open_bzip2_lines, open_input
 from mapfold.storage.spool import Spool
 from mapfold.storage.urls import display_name
 
@@ -23,6 +23,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _OPENING_COST = 4 * KB  # Opening a file takes about as long as reading this much of one.
 _MOST_SHARES = 8  # A compressed file is cut only if it is more than this fraction of the input.
+_SMALLEST_BZIP2_PIECE = 512 * KB  # About two blocks. Each piece also decompresses one of the next piece's.
 
 
 class InputFormat(ABC):
@@ -30,6 +31,7 @@ class InputFormat(ABC):
     unit: str = "line"
     splittable: bool = False
     one_record_per_line: bool = False
+    lines_stand_alone: bool = False  # Any run of whole lines can be read without knowing its offset in the file.
     finds_damage: bool = False  # It can raise DamagedFile for one range of a file and not for another.
 
     @abstractmethod
@@ -48,10 +50,16 @@ class InputFormat(ABC):
         if _expanded_size(file, file.size) <= split_size or not self.splittable:
             return [FilePiece(self, file)]
         count = -(-_expanded_size(file, file.size) // split_size)
+        kind = FilePiece
         if codec := codec_of(file):
-            return _cut_compressed(self, file, min(count, codec.max_pieces))
+            if not (codec.has_blocks and self.lines_stand_alone):
+                return _cut_compressed(self, file, min(count, codec.max_pieces))
+            count = min(count, file.size // _SMALLEST_BZIP2_PIECE)
+            if count < 2:
+                return [FilePiece(self, file)]
+            kind = _Bzip2Piece
         edges = [file.size * index // count for index in range(count + 1)]
-        return [FilePiece(self, file, start, end) for start, end in pairwise(edges)]
+        return [kind(self, file, start, end) for start, end in pairwise(edges)]
 
 
 class FilePiece(Piece):
@@ -73,6 +81,14 @@ class FilePiece(Piece):
         if self.size == self.file.size:
             return self.name
         return f"{self.name}, bytes {self.start:,} to {self.start + self.size:,}"
+
+
+class _Bzip2Piece(FilePiece):
+    """A range of the stored bytes."""
+
+    def read(self, on_read: Callable[[int], None]) -> Iterator[Batch | Unreadable]:
+        with open_bzip2_lines(self.file, self.start, self.start + self.size, on_read) as stream:
+            yield from self.format.read(stream, min(self.start, 1), None)
 
 
 class _CompressedPiece(FilePiece):
@@ -126,16 +142,13 @@ class FileSource(Source):
         files = self._format.select(files)
         total = sum(_expanded_size(file, file.size) for file in files)
         split_size = options.split_size or default_split_size(total + _OPENING_COST * len(files))
-        compressed_split_size = max(split_size, -(-total // _MOST_SHARES))
-        if options.skip_damaged:
-            # A file can be dropped whole only by a task that reads all of it.
-            compressed_split_size = sys.maxsize
-        plain_split_size = sys.maxsize if options.skip_damaged and self._format.finds_damage else split_size
-        pieces = [
-            piece
-            for file in files
-            for piece in self._format.cut(file, compressed_split_size if codec_of(file) else plain_split_size)
-        ]
+
+        def piece_size(codec: Codec | None) -> int:
+            if options.skip_damaged and (codec or self._format.finds_damage):
+                return sys.maxsize  # A file can be dropped whole only by a task that reads all of it.
+            return max(split_size, -(-total // _MOST_SHARES)) if codec and not codec.has_blocks else split_size
+
+        pieces = [piece for file in files for piece in self._format.cut(file, piece_size(codec_of(file)))]
         folders = folders_among(self._paths)
         return Splits(_pack(pieces, split_size), total, folders + [file.path for file in files])
 

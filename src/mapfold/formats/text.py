@@ -44,7 +44,7 @@ class TextInput(InputFormat):
         overlaps_itself = any(encoded.startswith(encoded[skip:]) for skip in range(1, len(encoded)))
         ascii_like = bool(_SPLITTABLE_ENCODING.fullmatch(self._encoding))
         self.splittable = ascii_like and not overlaps_itself
-        self.one_record_per_line = ascii_like and delimiter is None
+        self.one_record_per_line = self.lines_stand_alone = ascii_like and delimiter is None
         self.unit = "line" if delimiter is None else "record"
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO, cast
 
 from mapfold.errors import DamagedFile, InputError
 from mapfold.sizes import MB
-from mapfold.storage.compression import Codec, Corrupt, codec_for
-from mapfold.storage.compression.streams import DecompressedReader, read_ahead
+from mapfold.storage.compression import Codec, Corrupt, codec_for, codec_named
+from mapfold.storage.compression.streams import DecompressedReader, Read, read_ahead
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.urls import is_url
 
@@ -25,7 +25,15 @@ def open_input(file: InputFile, on_read: Callable[[int], None], decompress: bool
     """The file's contents, decompressed if its name says so. `on_read` hears of each read from storage."""
     stored = _Listed(_open_stored(file), file, on_read)
     codec = codec_of(file) if decompress else None
-    return cast(BinaryIO, stored if codec is None else _Decompressed(stored, codec, file.name))
+    return cast(BinaryIO, stored if codec is None else _Decompressed(stored, codec, 0, codec.decode))
+
+
+def open_bzip2_lines(file: InputFile, start: int, end: int, on_read: Callable[[int], None]) -> BinaryIO:
+    """The lines that belong to a range of the stored bytes. Unless `start` is 0, one LF comes before them."""
+    from mapfold.storage.compression.bzip2_blocks import own_lines
+
+    stored = _Listed(_open_stored(file), file, on_read)
+    return cast(BinaryIO, _Decompressed(stored, codec_named("bzip2"), start, lambda read: own_lines(read, start, end)))
 
 
 def estimate_contents(file: InputFile) -> int:
@@ -45,19 +53,19 @@ def estimate_contents(file: InputFile) -> int:
 
 
 class _Decompressed(DecompressedReader):
-    def __init__(self, stored: _Listed, codec: Codec, name: str) -> None:
+    def __init__(self, stored: _Listed, codec: Codec, start: int, decode: Callable[[Read], Iterator[bytes]]) -> None:
         def chunks() -> Generator[bytes]:
-            stored.seek(0)
+            stored.seek(start)
             try:
-                yield from read_ahead(codec.decode(stored.read))
+                yield from read_ahead(decode(stored.read))
             except Corrupt as error:
                 raise DamagedFile(
-                    f"{name} is truncated, damaged or not {codec.name} ({error}); "
+                    f"{stored.name} is truncated, damaged or not {codec.name} ({error}); "
                     "fetch it again, or leave such files out with --skip-damaged-files"
                 ) from None
 
         super().__init__(chunks)
-        self.name = name
+        self.name = stored.name
         self._stored = stored
 
     def close(self) -> None:

@@ -24,6 +24,7 @@ class Codec(NamedTuple):
     compressor: Callable[[], Compressor]
     # Each task that shares a file decompresses all that comes before its own range, so slow codecs get fewer.
     max_pieces: int
+    has_blocks: bool = False  # Lines can be read from the middle of a file, at no such cost.
 
     def compress(self, file: BinaryIO) -> BinaryIO:
         """A stream to write to. Closing it finishes the data, and leaves the file open."""
@@ -46,7 +47,7 @@ class Codec(NamedTuple):
 
 CODECS = (
     Codec("gzip", ".gz", members.decode_gzip, members.gzip_compressor, 8),
-    Codec("bzip2", ".bz2", members.decode_bzip2, members.bzip2_compressor, 1),
+    Codec("bzip2", ".bz2", members.decode_bzip2, members.bzip2_compressor, 1, has_blocks=True),
     Codec("xz", ".xz", members.decode_xz, members.xz_compressor, 2),
     Codec("zstd", ".zst", members.decode_zstd, members.zstd_compressor, 8),
     Codec("snappy", ".snappy", frames.decode_snappy, frames.snappy_compressor, 8),
