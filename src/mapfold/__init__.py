@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from mapfold.engine import Engine
     from mapfold.errors import InputError, JobError, MapfoldError, OutputError, RecordError, UsageError
     from mapfold.formats.hadoop.lookup import MapFile
+    from mapfold.formats.base import Batch, Unreadable
+    from mapfold.formats.files import InputFormat
+    from mapfold.formats.output import LineFormat, OutputFormat, PartWriter
+    from mapfold.sources import read, read_csv, read_files, read_fixed, read_jsonl, read_key_values, read_xml
     from mapfold.sources import from_items, read_database, read_mapfile, read_parquet, read_sequencefile, read_text
     from mapfold.task.broadcast import Broadcast, broadcast
     from mapfold.task.context import Context, context
@@ -19,6 +23,19 @@ if TYPE_CHECKING:
     from mapfold.writes import Write, run, write_named
 
 __all__ = [
+    "Batch",
+    "Unreadable",
+    "InputFormat",
+    "LineFormat",
+    "OutputFormat",
+    "PartWriter",
+    "read",
+    "read_csv",
+    "read_files",
+    "read_fixed",
+    "read_jsonl",
+    "read_key_values",
+    "read_xml",
     "Aggregator",
     "Broadcast",
     "Collect",
@@ -63,6 +80,9 @@ _MODULES = (
     "task.counters",
     "task.broadcast",
     "aggregators",
+    "formats.base",
+    "formats.output",
+    "formats.files",
     "driver.events",
     "engine",
     "writes",

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from mapfold.dataset import Dataset
-from mapfold.formats.files import FileSource, Paths
+from mapfold.errors import UsageError
+from mapfold.formats import registry
+from mapfold.formats.choosing import input_format
+from mapfold.formats.decoding import MAX_RECORD_LENGTH
+from mapfold.formats.files import FileSource, InputFormat, Paths, path_list
 from mapfold.formats.items import ItemSource
-from mapfold.formats.text import MAX_LINE_LENGTH, TextInput
+from mapfold.formats.text import TextInput
 from mapfold.plan.logical import Read
-from mapfold.sizes import parse_size
 
 T = TypeVar("T")
 
@@ -20,19 +23,110 @@ def from_items(items: Iterable[T]) -> Dataset[T]:
     return Dataset(Read(ItemSource(items)))
 
 
+def read(paths: Paths, format: InputFormat | str | None = None, **options: Any) -> Dataset[Any]:
+    """The records of files in any format.
+
+    Args:
+        paths: Files, folders, globs, or "-" for standard input. Names that end in .gz, .zst and so on are decompressed.
+        format: An InputFormat, or a name such as "csv". By default it follows from the files' extensions.
+        options: For the format's constructor.
+    """
+    listed = path_list(paths)
+    if not isinstance(format, InputFormat):
+        format = input_format(listed, format, lambda kind: registry.create(kind, options))
+    elif options:
+        raise UsageError(f"give {', '.join(options)} to the format's constructor, not to read()")
+    return Dataset(Read(FileSource(listed, format)))
+
+
+@overload
 def read_text(
-    paths: Paths, delimiter: str | None = None, encoding: str = "utf-8", *, max_line_length: int | str = MAX_LINE_LENGTH
-) -> Dataset[str]:
+    paths: Paths,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    *,
+    max_line_length: int | str = ...,
+    offsets: Literal[False] = False,
+    lines_per_task: int | None = None,
+) -> Dataset[str]: ...
+@overload
+def read_text(
+    paths: Paths,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    *,
+    max_line_length: int | str = ...,
+    offsets: Literal[True],
+    lines_per_task: int | None = None,
+) -> Dataset[tuple[int, str]]: ...
+def read_text(
+    paths: Paths,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    *,
+    max_line_length: int | str = MAX_RECORD_LENGTH,
+    offsets: bool = False,
+    lines_per_task: int | None = None,
+) -> Dataset[Any]:
     """The lines of files, without their line ends.
 
     Args:
-        paths: Files, folders, globs, or "-" for standard input. Names such as .gz and .zst are decompressed.
         delimiter: What ends a record. By default LF, CRLF or CR.
         max_line_length: In characters. A longer line is a bad record.
+        offsets: Give `(offset, line)`, with the byte offset of the line in its file.
+        lines_per_task: Give each task this many lines, for lines that each stand for a lot of work.
     """
-    return Dataset(
-        Read(FileSource(paths, TextInput(delimiter, encoding, parse_size(max_line_length, "max_line_length"))))
-    )
+    return read(paths, TextInput(delimiter, encoding, max_line_length, offsets, lines_per_task))
+
+
+def read_key_values(paths: Paths, separator: str = "\t", **options: Any) -> Dataset[tuple[str, str]]:
+    """Each line, cut at its first separator."""
+    return read(paths, "keyvalue", separator=separator, **options)
+
+
+def read_files(paths: Paths, encoding: str | None = None, **options: Any) -> Dataset[tuple[str, Any]]:
+    """`(path, contents)` for each file: bytes, or text if there is an encoding."""
+    return read(paths, "files", encoding=encoding, **options)
+
+
+def read_fixed(paths: Paths, length: int, *, offsets: bool = False) -> Dataset[Any]:
+    """Records of `length` bytes each, or `(offset, bytes)`."""
+    return read(paths, "fixed", length=length, offsets=offsets)
+
+
+def read_csv(
+    paths: Paths,
+    separator: str | None = None,
+    *,
+    header: bool | None = None,
+    columns: Sequence[str] | None = None,
+    encoding: str = "utf-8",
+    **options: Any,
+) -> Dataset[dict[str, str]]:
+    """The rows of CSV or TSV files, as dictionaries of text.
+
+    Args:
+        separator: By default a comma, semicolon, tab or bar, as the start of each file shows.
+        header: Whether the first row holds names. By default it does, unless `columns` gives them.
+        options: `quote`, `skip_lines`, `ragged`, `guard_formulas` and `max_record_length`.
+    """
+    listed = path_list(paths)
+    name = "tsv" if all((entry := registry.by_extension(path)) and entry.name == "tsv" for path in listed) else "csv"
+    return read(listed, name, separator=separator, header=header, columns=columns, encoding=encoding, **options)
+
+
+def read_jsonl(paths: Paths, encoding: str = "utf-8", **options: Any) -> Dataset[Any]:
+    """The JSON value on each line, or the members of a file that is one array."""
+    return read(paths, "jsonl", encoding=encoding, **options)
+
+
+def read_xml(paths: Paths, tag: str | None = None, *, as_dict: bool = False, **options: Any) -> Dataset[Any]:
+    """The elements with this tag, as `xml.etree.ElementTree.Element` or as dictionaries.
+
+    Args:
+        tag: `"page"` in any namespace, or `"{URI}page"` in one. By default, every child of the root.
+    """
+    return read(paths, "xml", tag=tag, as_dict=as_dict, **options)
 
 
 def read_parquet(

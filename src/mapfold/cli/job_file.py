@@ -40,6 +40,15 @@ class JobFile:
     def description(self) -> str | None:
         return self.module.__doc__
 
+    @property
+    def input_format(self) -> Any:
+        """A format's name, or an InputFormat. None leaves it to the files' extensions."""
+        return self._get("input_format")
+
+    @property
+    def output_format(self) -> Any:
+        return self._get("output_format")
+
     def parameters(self) -> list[inspect.Parameter]:
         """Those that become command-line options."""
         if self.pipeline is None:

@@ -12,13 +12,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mapfold.backends import registry
+from mapfold.cli.conversion import conversion, setting
+from mapfold.cli.formats import add_input_options, input_source
 from mapfold.cli.job_file import JobFile, bundled_jobs
 from mapfold.dataset import Dataset
 from mapfold.engine import Engine
 from mapfold.errors import UsageError
-from mapfold.formats.text import MAX_LINE_LENGTH
-from mapfold.kernel.misuse import function_name
-from mapfold.sources import read_text
+from mapfold.plan.logical import Read
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
 
@@ -32,8 +32,7 @@ class Command(NamedTuple):
     job: JobFile
 
     def records(self) -> Dataset[Any]:
-        given = self.arguments
-        return read_text(given.inputs, given.delimiter, given.encoding, max_line_length=given.max_line_length)
+        return Dataset(Read(input_source(self.arguments.inputs, self.arguments, self.job.input_format)))
 
     def dataset(self) -> Dataset[Any]:
         """Call this under the engine, because a pipeline may run actions of its own."""
@@ -58,17 +57,14 @@ def job_parser(command: str, description: str, example: str) -> argparse.Argumen
     )
     add = parser.add_argument
     add("job", metavar="JOB", nargs="?", help=f"a Python file, or a bundled job: {', '.join(bundled_jobs())}")
-    add("inputs", metavar="INPUT", nargs="*", help="a file, folder or glob, or - for standard input")
+    add("inputs", metavar="INPUT", nargs="*", help="a file, folder, glob or database URL, or - for standard input")
     add("-h", "--help", action="store_true", help="show this help; after JOB, with the job's own options")
-    add = parser.add_argument_group("input").add_argument
-    add("--encoding", default="utf-8", help="of the text (default: utf-8)")
-    add("--delimiter", type=_with_escapes, help=r"what ends a record, such as '\0' (default: LF, CRLF or CR)")
-    add("--max-line-length", metavar="SIZE", default=MAX_LINE_LENGTH, help="in characters (default: 16M)")
+    add = add_input_options(parser).add_argument
     add("--limit", type=int, metavar="N", help="read only the first N records, for a trial run")
     add("--split-size", metavar="SIZE", help="input for each map task (default: by the input's size)")
     add("--partitions", type=int, metavar="N", help="parts for each shuffle (default: by the input's size)")
     add = parser.add_argument_group("what the job sees").add_argument
-    add("-D", dest="config", metavar="KEY=VALUE", type=_setting, action="append", help="for context().config")
+    add("-D", dest="config", metavar="KEY=VALUE", type=setting, action="append", help="for context().config")
     add("--file", dest="files", metavar="[NAME=]PATH", action="append", help="a side file, for context().files")
     add("--seed", type=int, metavar="N", help="for each task's random numbers (default: 0)")
     return parser
@@ -137,17 +133,6 @@ def _side_file(text: str) -> tuple[str, str]:
     return (name, path) if equals and not os.path.exists(text) else (os.path.basename(text), text)
 
 
-def _setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise argparse.ArgumentTypeError(f"write KEY=VALUE, not {text!r}")
-    return key, value
-
-
-def _with_escapes(text: str) -> str:
-    return text.encode("latin-1", "backslashreplace").decode("unicode_escape")
-
-
 def _add_job_options(parser: argparse.ArgumentParser, job: JobFile) -> None:
     group = parser.add_argument_group(f"options of {job.name}", job.description)
     for parameter in job.parameters():
@@ -160,7 +145,7 @@ def _add_job_options(parser: argparse.ArgumentParser, job: JobFile) -> None:
                 default=argparse.SUPPRESS,
                 required=not has_default,
                 help=f"(default: {parameter.default})".replace("%", "%%") if has_default else "(required)",
-                **_conversion(parameter),
+                **conversion(parameter),
             )
         except argparse.ArgumentError:
             raise UsageError(
@@ -168,39 +153,3 @@ def _add_job_options(parser: argparse.ArgumentParser, job: JobFile) -> None:
             ) from None
 
 
-def _conversion(parameter: inspect.Parameter) -> dict[str, Any]:
-    """From the annotation, or else the default's type."""
-    kind: Any = parameter.annotation
-    if kind is parameter.empty:
-        kind = str if parameter.default is None or parameter.default is parameter.empty else type(parameter.default)
-    if typing.get_origin(kind) in (typing.Union, types.UnionType):
-        kind = next(member for member in typing.get_args(kind) if member is not type(None))
-    if kind is bool:
-        return {"action": argparse.BooleanOptionalAction}
-    origin, members = typing.get_origin(kind) or kind, typing.get_args(kind)
-    if origin is typing.Literal:
-        return {"choices": members, "type": type(members[0])}
-    conversion: dict[str, Any] = {"metavar": parameter.name.upper()}
-    if origin in (list, tuple, set, frozenset, Sequence):
-        conversion |= {"action": _Gather, "const": list if origin is Sequence else origin}
-        kind = members[0] if members else str
-    return {**conversion, "type": _converter(kind)}
-
-
-class _Gather(argparse.Action):
-    """An option that may be repeated. `const` is the type of the collection."""
-
-    def __call__(self, parser: object, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
-        setattr(namespace, self.dest, self.const([*getattr(namespace, self.dest, ()), value]))
-
-
-def _converter(kind: Any) -> Callable[[str], Any]:
-    parse = str if kind is Any else getattr(kind, "fromisoformat", kind)
-
-    def convert(text: str) -> Any:
-        try:
-            return parse(text)
-        except Exception:  # argparse expects ValueError, which Decimal, for one, does not raise.
-            raise argparse.ArgumentTypeError(f"{text!r} is not a valid {function_name(kind)}") from None
-
-    return convert

@@ -41,6 +41,10 @@ class InputFormat(ABC):
         The size of a compressed file's contents is not known, so there either may lie past the end of the stream.
         """
 
+    def for_files(self, files: list[InputFile]) -> InputFormat:
+        """Runs in the driver. The format that is to read the listed files."""
+        return self
+
     def select(self, files: list[InputFile]) -> list[InputFile]:
         """Runs in the driver. Those of the listed files that hold records."""
         return files
@@ -63,6 +67,8 @@ class InputFormat(ABC):
 
 
 class FilePiece(Piece):
+    alone = False  # It gets a task of its own, however small it is.
+
     def __init__(self, format: InputFormat, file: InputFile, start: int = 0, end: int | None = None) -> None:
         self.format = format
         self.file = file
@@ -117,15 +123,19 @@ def _cut_compressed(format: InputFormat, file: InputFile, count: int) -> list[Fi
     return [_CompressedPiece(format, file, start, end, index, count) for index, (start, end) in enumerate(ranges)]
 
 
+def path_list(paths: Paths) -> list[str]:
+    try:
+        listed = [os.fsdecode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    except TypeError:
+        raise UsageError(f"paths must be a path or a list of paths, not {paths!r}") from None
+    if not listed:
+        raise UsageError("the list of input paths is empty; name at least one file, folder or glob")
+    return listed
+
+
 class FileSource(Source):
     def __init__(self, paths: Paths, format: InputFormat) -> None:
-        listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-        try:
-            self._paths = [os.fsdecode(path) for path in listed]
-        except TypeError:
-            raise UsageError(f"paths must be a path or a list of paths, not {paths!r}") from None
-        if not self._paths:
-            raise UsageError("the list of input paths is empty; name at least one file, folder or glob")
+        self._paths = path_list(paths)
         self._format = format
         self._spool = Spool()
 
@@ -139,16 +149,17 @@ class FileSource(Source):
             self._paths,
             lambda path: self._spool.copy(path, options.spool_folder, None if codec_for(path) else max_lines),
         )
-        files = self._format.select(files)
+        format = self._format.for_files(files)
+        files = format.select(files)
         total = sum(_expanded_size(file, file.size) for file in files)
         split_size = options.split_size or default_split_size(total + _OPENING_COST * len(files))
 
         def piece_size(codec: Codec | None) -> int:
-            if options.skip_damaged and (codec or self._format.finds_damage):
+            if options.skip_damaged and (codec or format.finds_damage):
                 return sys.maxsize  # A file can be dropped whole only by a task that reads all of it.
             return max(split_size, -(-total // _MOST_SHARES)) if codec and not codec.has_blocks else split_size
 
-        pieces = [piece for file in files for piece in self._format.cut(file, piece_size(codec_of(file)))]
+        pieces = [piece for file in files for piece in format.cut(file, piece_size(codec_of(file)))]
         folders = folders_among(self._paths)
         return Splits(_pack(pieces, split_size), total, folders + [file.path for file in files])
 
@@ -162,7 +173,7 @@ def _pack(pieces: Iterable[FilePiece], split_size: int) -> list[Split]:
     filled = 0
     for piece in pieces:
         cost = _expanded_size(piece.file, piece.size) + _OPENING_COST
-        if splits[-1] and filled + cost > split_size:
+        if splits[-1] and (piece.alone or filled + cost > split_size):
             splits.append([])
             filled = 0
         splits[-1].append(piece)

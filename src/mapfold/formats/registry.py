@@ -27,8 +27,14 @@ class Entry(NamedTuple):
 
 
 FORMATS = (
-    # The first is the default.
     Entry("text", (".txt", ".text", ".log"), "text:TextInput", "text:TextOutput"),
+    Entry("keyvalue", (), "text:KeyValueInput", None),
+    Entry("csv", (".csv",), "csv_input:CsvInput", "csv_output:CsvOutput"),
+    Entry("tsv", (".tsv", ".tab"), "csv_input:TsvInput", "csv_output:TsvOutput"),
+    Entry("jsonl", (".jsonl", ".ndjson", ".json"), "jsonl:JsonInput", "jsonl:JsonOutput"),
+    Entry("xml", (".xml",), "xml:XmlInput", None),
+    Entry("fixed", (), "binary:FixedInput", None),
+    Entry("files", (), "binary:WholeFileInput", None),
     Entry("parquet", (".parquet", ".pq"), "parquet.input:ParquetInput", "parquet.output:ParquetOutput", (b"PAR1",)),
     Entry(
         "sequencefile",
@@ -56,6 +62,7 @@ def format_class(name: str, side: Side) -> type[Any]:
     """For a name in the table, or a user's `module:Class`."""
     base = InputFormat if side == "input" else OutputFormat
     if ":" not in name:
+        name = "jsonl" if name.lower() == "json" else name
         if name.lower() not in names(side):
             raise UsageError(
                 f"there is no {side} format called {name!r}; "

@@ -2,59 +2,112 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Any, BinaryIO
 
-from mapfold.errors import DamagedFile, UsageError
+from mapfold.errors import UsageError
 from mapfold.formats.base import Batch, Unreadable
-from mapfold.formats.files import InputFormat
+from mapfold.formats.decoding import BLOCK, MAX_RECORD_LENGTH, Decoder, blocks, encoding_named, is_ascii_like
+from mapfold.formats.files import FilePiece, InputFormat
 from mapfold.formats.output import LineFormat
 from mapfold.kernel.native import LineSink, Sink, encode_line, split_lines
-from mapfold.sizes import KB, MB
+from mapfold.settings import whole_number
+from mapfold.sizes import KB, parse_size
+from mapfold.storage.input_file import InputFile
+from mapfold.storage.reading import open_input
 
-MAX_LINE_LENGTH = 16 * MB
-
-_BLOCK = 64 * KB  # Its lines are still in the cache when the mapper gets them.
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
-_UNDECODED = re.compile("[\udc80-\udcff]")
-# In these a delimiter's bytes mean the delimiter wherever they stand, so reading can start anywhere.
-_SPLITTABLE_ENCODING = re.compile(r"utf-8|ascii|iso8859-\d+|cp125\d")
 
 
 class TextInput(InputFormat):
     name = "text"
+    limit_option = "--max-line-length"
 
-    def __init__(self, delimiter: str | None, encoding: str, max_line_length: int) -> None:
+    def __init__(
+        self,
+        delimiter: str | None = None,
+        encoding: str = "utf-8",
+        max_line_length: int | str = MAX_RECORD_LENGTH,
+        offsets: bool = False,
+        lines_per_task: int | None = None,
+    ) -> None:
         if delimiter is not None and not (isinstance(delimiter, str) and delimiter):
             raise UsageError(f"the delimiter must be some text, not {delimiter!r}")
+        self._encoding = encoding_named(encoding)
         try:
-            self._encoding = codecs.lookup(encoding).name.removesuffix("-sig")
             encoded = (delimiter or "\n").encode(self._encoding)
-        except (LookupError, UnicodeError) as error:
+        except UnicodeError as error:
             raise UsageError(f"cannot read text in the encoding {encoding!r}: {error}") from None
         self._delimiter = delimiter
         self._terminator = _LINE_END if delimiter is None else re.compile(re.escape(encoded))
         self._terminator_size = len(encoded)
-        self._max_line_length = max_line_length
-        self._block_size = min(_BLOCK, max(1, max_line_length // 2))
+        self._max_line_length = parse_size(max_line_length, "max_line_length")
+        self._block_size = min(BLOCK, max(1, self._max_line_length // 2))
         overlaps_itself = any(encoded.startswith(encoded[skip:]) for skip in range(1, len(encoded)))
-        ascii_like = bool(_SPLITTABLE_ENCODING.fullmatch(self._encoding))
+        ascii_like = is_ascii_like(self._encoding)
         self.splittable = ascii_like and not overlaps_itself
         self.one_record_per_line = self.lines_stand_alone = ascii_like and delimiter is None
         self.unit = "line" if delimiter is None else "record"
+        self._offsets = offsets
+        self._lines_per_task = None if lines_per_task is None else whole_number(lines_per_task, "lines_per_task", 1)
+        if (offsets and not ascii_like) or (lines_per_task and not self.splittable):
+            raise UsageError(
+                "offsets and lines_per_task need UTF-8 or a one-byte encoding, "
+                "and lines_per_task a delimiter that cannot overlap itself"
+            )
+
+    def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
+        if self._lines_per_task is None:
+            return super().cut(file, split_size)
+        edges, starts, count = [0], deque[int](), 0
+        with open_input(file, lambda size: None) as stream:
+            for _ in self._noting_starts(blocks(stream), stream, starts):
+                edges += list(starts)[-count % self._lines_per_task :: self._lines_per_task]
+                count += len(starts)
+                starts.clear()
+            edges.append(stream.tell())
+        pieces = [FilePiece(self, file, start, end) for start, end in pairwise(edges) if start < end]
+        for piece in pieces:
+            piece.alone = True
+        return pieces
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
-        decoder = _Decoder(self._encoding, translate_newlines=self._delimiter is None, at_file_start=not start)
+        own = self._own_bytes(stream, start, end)
+        return self._with_offsets(own, stream, start) if self._offsets else self._records(own, start)
+
+    def _with_offsets(self, own: Iterator[bytes], stream: BinaryIO, start: int) -> Iterator[Batch | Unreadable]:
+        starts = deque[int]()
+        for item in self._records(self._noting_starts(own, stream, starts), start):
+            if isinstance(item, Batch):
+                yield item._replace(records=[(starts.popleft(), line) for line in item.records])
+            else:
+                starts.popleft()
+                yield item
+
+    def _noting_starts(self, own: Iterable[bytes], stream: BinaryIO, starts: deque[int]) -> Iterator[bytes]:
+        """Passes blocks on, having added the offset of each record that starts in them."""
+        offset, held = None, b""
+        for block in own:
+            if offset is None:
+                starts.append(offset := stream.tell() - len(block))
+            data = held + block
+            ends = [match.end() for match in self._terminator.finditer(data)]
+            starts.extend([offset + end for end in ends])
+            done = max(len(data) - self._terminator_size, ends[-1] if ends else 0)
+            offset, held = offset + done, data[done:]
+            yield block
+
+    def _records(self, own: Iterable[bytes], start: int) -> Iterator[Batch | Unreadable]:
+        decoder = Decoder(self._encoding, translate_newlines=self._delimiter is None, at_file_start=not start)
         position = 0
-        for lines in self._lines(decoder.decode(self._own_bytes(stream, start, end))):
+        for lines in self._lines(decoder.decode(own)):
             if isinstance(lines, str):
                 reason = (
                     f"the {self.unit} is longer than the limit of {self._max_line_length:,} characters; "
-                    "check the delimiter, or raise --max-line-length"
+                    f"check the delimiter, or raise {self.limit_option}"
                 )
                 yield Unreadable(position, lines, reason)
                 position += 1
@@ -62,20 +115,16 @@ class TextInput(InputFormat):
             positions = range(position, position + len(lines))
             position = positions.stop
             if decoder.has_failed:
-                yield from self._without_undecoded(lines, positions)
+                yield from self._without_undecoded(lines, positions, decoder)
             else:
                 yield Batch(lines, positions, position)
         yield Batch([], (), position)
 
-    def _without_undecoded(self, lines: list[str], positions: range) -> Iterator[Batch | Unreadable]:
+    def _without_undecoded(self, lines: list[str], positions: range, decoder: Decoder) -> Iterator[Batch | Unreadable]:
         start = 0
         for index, line in enumerate(lines):
-            if match := _UNDECODED.search(line):
+            if reason := decoder.problem_in(line):
                 yield Batch(lines[start:index], positions[start:index], positions[index])
-                reason = (
-                    f"the byte 0x{ord(match[0]) - 0xDC00:02x} is not valid {self._encoding}; name the file's encoding, "
-                    "such as --encoding cp1252 or utf-16, or end its name in .gz if it is compressed"
-                )
                 yield Unreadable(positions[index], line, reason)
                 start = index + 1
         yield Batch(lines[start:], positions[start:], positions.stop)
@@ -139,36 +188,28 @@ class TextInput(InputFormat):
             seen = (seen + block)[-self._terminator_size :]
 
 
-class _Decoder:
-    """After the first bad byte it keeps such bytes as surrogates, so that the lines they are in can be named."""
+class KeyValueInput(TextInput):
+    """Each line is cut at its first separator. Without one, the value is empty."""
 
-    def __init__(self, encoding: str, translate_newlines: bool, at_file_start: bool) -> None:
-        self.has_failed = False
-        self._encoding = encoding
-        self._decoder = codecs.getincrementaldecoder(encoding)()
-        self._newlines = io.IncrementalNewlineDecoder(None, translate=True) if translate_newlines else None
-        self._at_file_start = at_file_start
+    name = "keyvalue"
 
-    def decode(self, blocks: Iterable[bytes]) -> Iterator[str]:
-        for block in blocks:
-            yield self._decode(block, False)
-        yield self._decode(b"", True)
+    def __init__(
+        self,
+        separator: str = "\t",
+        delimiter: str | None = None,
+        encoding: str = "utf-8",
+        max_line_length: int | str = MAX_RECORD_LENGTH,
+    ) -> None:
+        super().__init__(delimiter, encoding, max_line_length)
+        if not (isinstance(separator, str) and separator):
+            raise UsageError(f"the separator must be some text, not {separator!r}")
+        self._separator = separator
 
-    def _decode(self, block: bytes, final: bool) -> str:
-        state = self._decoder.getstate()
-        try:
-            text = self._decoder.decode(block, final)
-        except UnicodeError as error:
-            if self.has_failed:
-                raise DamagedFile(f"the text is not valid {self._encoding} ({error}); check --encoding") from None
-            self.has_failed = True
-            self._decoder.setstate(state)
-            self._decoder.errors = "surrogateescape"
-            return self._decode(block, final)
-        if text and self._at_file_start:
-            self._at_file_start = False
-            text = text.removeprefix("\ufeff")
-        return self._newlines.decode(text, final) if self._newlines else text
+    def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
+        for item in super().read(stream, start, end):
+            if isinstance(item, Batch):
+                item = item._replace(records=[line.partition(self._separator)[::2] for line in item.records])
+            yield item
 
 
 class TextOutput(LineFormat):

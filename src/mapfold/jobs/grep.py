@@ -4,6 +4,8 @@ import re
 
 import mapfold as mf
 
+input_format = "text"
+
 
 def pipeline(
     lines: mf.Dataset[str], *, pattern: str, ignore_case: bool = False, invert: bool = False

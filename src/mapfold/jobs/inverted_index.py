@@ -10,6 +10,8 @@ WORD = re.compile(r"\w+")
 
 Postings = Iterator[tuple[str, int]]
 
+input_format = "text"
+
 
 def mapper(line: str) -> Iterator[tuple[str, tuple[str | None, int]]]:
     posting = (mf.context().input_path, 1)

@@ -4,6 +4,8 @@ from decimal import Decimal, InvalidOperation
 
 import mapfold as mf
 
+input_format = "text"
+
 
 def pipeline(
     lines: mf.Dataset[str],

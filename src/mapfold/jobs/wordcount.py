@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+input_format = "text"
+
 
 def mapper(line: str) -> Iterator[tuple[str, int]]:
     for word in line.split():

@@ -13,7 +13,7 @@ from typing import Any
 from mapfold.errors import RecordError
 from mapfold.kernel.misuse import preview, type_name
 
-_OTHER_FORMAT = "write JSON Lines instead, with one json.dumps(record) for each record"
+_OTHER_FORMAT = "write JSON Lines instead, with write_jsonl() or --output-format jsonl"
 
 
 def encode_field(field: Any) -> bytes:
@@ -62,6 +62,8 @@ def plain_form(value: Any) -> Any:
             return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
+    if (tree := sys.modules.get("xml.etree.ElementTree")) and isinstance(value, tree.Element):
+        return tree.tostring(value, encoding="unicode")
     uuid = sys.modules.get("uuid")
     if isinstance(value, numbers.Number | dt.timedelta) or (uuid and isinstance(value, uuid.UUID)):
         return str(value)
@@ -72,5 +74,5 @@ def plain_form(value: Any) -> Any:
     elif hasattr(value, "__next__") or hasattr(value, "__iter__"):
         fix = "use list(...)"
     else:
-        fix = f"turn it into text, numbers, lists or dictionaries, or {_OTHER_FORMAT}"
+        fix = "turn it into text, numbers, lists or dictionaries, which text and JSON Lines can hold"
     raise RecordError(f"a value of type {type_name(value)} has no text form; {fix}")

@@ -1,0 +1,110 @@
+"""The options that choose and configure the input's and the output's format."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mapfold.cli.conversion import setting, value_for
+from mapfold.errors import UsageError
+from mapfold.formats import registry
+from mapfold.formats.base import Source
+from mapfold.formats.choosing import input_format
+from mapfold.formats.database.urls import is_database_url
+from mapfold.formats.files import FileSource, InputFormat
+from mapfold.formats.output import OutputFormat
+from mapfold.storage.compression import codec_for
+
+_WITH_ESCAPES = ("delimiter", "separator")
+# What a flag means to a format that has no option of the flag's own name.
+_SYNONYMS = {"delimiter": "separator", "max_line_length": "max_record_length"}
+
+
+def add_input_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("input")
+    add = group.add_argument
+    add("--input-format", metavar="NAME", help=_choices("input", "by extension"))
+    add("-I", dest="input_options", metavar="NAME=VALUE", type=setting, action="append", help="a format's option")
+    add("--encoding", help="of the text (default: utf-8)")
+    add("--delimiter", help=r"what ends a text record, such as '\0' (default: LF, CRLF or CR), or a CSV field")
+    add("--max-line-length", metavar="SIZE", help="in characters (default: 16M)")
+    return group
+
+
+def add_output_options(parser: argparse.ArgumentParser, default: str) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("output")
+    add = group.add_argument
+    add("--output-format", metavar="NAME", help=_choices("output", default))
+    add("-O", dest="output_options", metavar="NAME=VALUE", type=setting, action="append", help="a format's option")
+    return group
+
+
+def _choices(side: registry.Side, default: str) -> str:
+    return f"{', '.join(registry.names(side))} or module:Class (default: {default})"
+
+
+def input_source(paths: list[str], given: argparse.Namespace, declared: Any = None) -> Source:
+    """`declared` is the job file's format, which the command line overrides."""
+    flags = {name: getattr(given, name) for name in ("encoding", "delimiter", "max_line_length")}
+    texts = {name: text for name, text in flags.items() if text is not None} | dict(given.input_options or ())
+    if any(map(is_database_url, paths)):
+        from mapfold.formats.database.input import DatabaseSource
+
+        if len(paths) > 1 or given.input_format:
+            raise UsageError("a database must be the only input, and takes no --input-format")
+        return DatabaseSource(paths[0], **converted(DatabaseSource, texts, "a database", skip=1))
+    format = _chosen(given.input_format, declared, InputFormat, texts)
+    if not isinstance(format, InputFormat):
+        format = input_format(paths, format, lambda kind: _create(kind, texts))
+    return FileSource(paths, format)
+
+
+def output_format(given: argparse.Namespace, path: str | None, compression: str | None, declared: Any) -> OutputFormat:
+    path = (path or "").rstrip("/")
+    texts = dict(given.output_options or ())
+    if compression := compression or ((codec := codec_for(path)) and codec.name):
+        texts.setdefault("compression", compression)
+    entry = registry.by_extension(path)
+    format = _chosen(given.output_format, declared, OutputFormat, texts) or (entry.name if entry else "text")
+    if not isinstance(format, OutputFormat):
+        format = _create(registry.format_class(format, "output"), texts)
+    assert isinstance(format, OutputFormat)
+    return format
+
+
+def _chosen(named: str | None, declared: Any, base: type, texts: Mapping[str, str]) -> Any:
+    if named and ":" in named and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    if not named and isinstance(declared, base) and texts:
+        raise UsageError(f"the job file makes its own format, so set {', '.join(texts)} there")
+    if not (declared is None or isinstance(declared, str | base)):
+        raise UsageError(f"the job file's format must be a name or an {base.__name__} object, not {declared!r}")
+    return named or declared
+
+
+def _create(kind: type[Any], texts: Mapping[str, str]) -> Any:
+    return registry.create(kind, converted(kind, texts, f"the {kind.name} format"))
+
+
+def converted(function: Callable[..., Any], texts: Mapping[str, str], name: str, skip: int = 0) -> dict[str, Any]:
+    """Keyword arguments for a function, whose first `skip` parameters are not options."""
+    parameters = dict(list(inspect.signature(function, eval_str=bool(texts)).parameters.items())[skip:])
+    options = {}
+    for key, text in texts.items():
+        key = key.replace("-", "_")
+        parameter = parameters.get(key) or parameters.get(_SYNONYMS.get(key, key))
+        if parameter is None:
+            raise UsageError(f"{name} has no option {key}; it has {', '.join(parameters) or 'none'}")
+        options[parameter.name] = value_for(parameter, _unescaped(text) if key in _WITH_ESCAPES else text)
+    return options
+
+
+def _unescaped(text: str) -> str:
+    try:
+        return text.encode("latin-1", "backslashreplace").decode("unicode_escape")
+    except UnicodeError as error:
+        raise UsageError(f"{text!r} is not valid: {error}; write a backslash twice") from None

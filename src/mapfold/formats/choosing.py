@@ -1,0 +1,68 @@
+"""Chooses an input format for files, by their names and failing that by their first bytes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from mapfold.errors import UsageError
+from mapfold.formats import registry
+from mapfold.formats.base import Batch
+from mapfold.formats.files import InputFormat
+from mapfold.storage.input_file import InputFile
+from mapfold.storage.listing import STANDARD_INPUT
+from mapfold.storage.reading import open_input
+
+Make = Callable[[type[Any]], InputFormat]  # Gives a format's class its options.
+
+
+def input_format(paths: list[str], name: str | None, make: Make) -> InputFormat:
+    """If the paths alone do not tell, the choice waits until a job lists the files."""
+    if name is None:
+        found = {_format_by_path(path) for path in paths}
+        name = found.pop() if len(found) == 1 else None
+    elif not isinstance(name, str):
+        raise UsageError(f"an input format must be a name or an InputFormat object, not {name!r}")
+    return _Undecided(make) if name is None else make(registry.format_class(name, "input"))
+
+
+def _format_by_path(path: str) -> str | None:
+    if path == STANDARD_INPUT or path.startswith(("/dev/fd/", "/dev/stdin")):
+        return "text"
+    entry = registry.by_extension(path)
+    return entry.name if entry and not os.path.isdir(os.path.expanduser(path)) else None
+
+
+class _Undecided(InputFormat):
+    name = "records"
+
+    def __init__(self, make: Make) -> None:
+        self._make = make
+
+    def for_files(self, files: list[InputFile]) -> InputFormat:
+        examples: dict[str, InputFile] = {}
+        # Files of one folder with one unknown extension are taken to be alike, so that only the first is opened.
+        alike: dict[tuple[str, str], InputFile] = {}
+        for file in [file for file in files if file.size] or files:
+            folder, _, base = file.name.rpartition("/")
+            alike.setdefault((folder, base.partition(".")[2]), file)
+        for file in alike.values():
+            entry = registry.by_extension(file.name)
+            examples.setdefault(entry.name if entry else _by_magic(file), file)
+        if len(examples) > 1:
+            found = ", ".join(f"{file.name} is {name}" for name, file in examples.items())
+            raise UsageError(
+                f"the input mixes formats: {found}. Pick the files of one with a glob such as 'data/*.csv', read all "
+                "as one with --input-format, or read each format by itself and join them with union()"
+            )
+        return self._make(registry.format_class(next(iter(examples), "text"), "input")).for_files(files)
+
+    def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch]:
+        raise AssertionError("for_files() gives the format that reads")
+
+
+def _by_magic(file: InputFile) -> str:
+    with open_input(file, lambda size: None, decompress=False) as stream:
+        head = stream.read(16)
+    return next((entry.name for entry in registry.FORMATS if head.startswith(entry.magic)), "text")

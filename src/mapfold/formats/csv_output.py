@@ -1,0 +1,141 @@
+"""CSV and TSV parts, each with the header."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+from mapfold.errors import RecordError, UsageError
+from mapfold.formats import formulas
+from mapfold.formats.csv_input import check_separator
+from mapfold.formats.output import LineFormat
+from mapfold.kernel.misuse import preview
+from mapfold.kernel.text_rules import text_form
+
+MAX_COLUMNS = 16_384
+
+
+class CsvOutput(LineFormat):
+    name = "csv"
+    suffix = ".csv"
+    usual_separator = ","
+
+    def __init__(
+        self,
+        schema: Sequence[str] | None = None,
+        separator: str | None = None,
+        header: bool = True,
+        guard_formulas: bool = True,
+        compression: str | None = None,
+    ) -> None:
+        super().__init__(compression)
+        self._separator = self.usual_separator if separator is None else separator
+        check_separator(self._separator, '"')
+        self._has_header = header
+        self._guard_formulas = guard_formulas
+        # The other separators too: a spreadsheet set to one of them would start a cell, and so a formula, there.
+        self._special = re.compile(f'[{re.escape(self._separator)}",;\t\r\n]')
+        self._columns: dict[Any, None] | None = None
+        if schema is not None:
+            names = list(getattr(schema, "names", schema))
+            if isinstance(schema, str) or not names or len(set(names)) < len(names):
+                raise UsageError(f"schema must be a list of different column names, not {schema!r}")
+            self._set_columns(names)
+
+    def survey(self) -> _Columns | None:
+        return _Columns(self) if self._columns is None else None
+
+    def with_columns(self, names: Iterable[Any]) -> CsvOutput:
+        format = copy.copy(self)
+        format._set_columns(names)
+        return format
+
+    def _set_columns(self, names: Iterable[Any]) -> None:
+        self._columns = dict.fromkeys(names)
+        self.header = self._line(list(self._columns)) if self._columns and self._has_header else b""
+
+    def encode(self, record: Any) -> bytes:
+        columns = self._columns
+        if type(record) is not dict and (named := _named(record)) is not None:
+            record = named
+        if type(record) is not dict:
+            fields = record if isinstance(record, tuple | list) else (record,)
+            if columns and len(fields) != len(columns):
+                raise RecordError(
+                    f"the record has {len(fields)} fields, but the columns are {preview(list(columns))}; "
+                    "give one field for each, or a dictionary"
+                )
+            return self._line(fields)
+        if not columns:
+            return self._line(list(record.values()))
+        if not record.keys() <= columns.keys():
+            extra = next(name for name in record if name not in columns)
+            raise RecordError(f"the field {preview(extra)} is not in the schema; add it there, or leave it out")
+        return self._line(list(map(record.get, columns)))
+
+    def _line(self, fields: Sequence[Any]) -> bytes:
+        cells = []
+        for field in fields:
+            kind = type(field)
+            text = field if kind is str else repr(field) if kind is int or kind is float else _text(field)
+            if text[:1] in formulas.FIRST_CHARACTERS and self._guard_formulas and not isinstance(field, Number):
+                text = formulas.guard(text)
+            cells.append(text)
+        if len(cells) < 2 or not any(cells):
+            # Quoted, so that it is not taken for an empty row, or for fields between another separator.
+            cells = [_quoted(cell) for cell in cells] or ['""']
+        elif self._special.search("".join(cells)):
+            cells = [_quoted(cell) if self._special.search(cell) else cell for cell in cells]
+        try:
+            return f"{self._separator.join(cells)}\n".encode()
+        except UnicodeEncodeError:
+            raise RecordError("a field holds a lone surrogate, which UTF-8 cannot; use write_jsonl") from None
+
+
+class TsvOutput(CsvOutput):
+    name = "tsv"
+    suffix = ".tsv"
+    usual_separator = "\t"
+
+
+class _Columns:
+    """Every field name, in order of first appearance."""
+
+    def __init__(self, format: CsvOutput) -> None:
+        self._format = format
+
+    def create(self) -> dict[Any, None]:
+        return {}
+
+    def add(self, names: dict[Any, None], record: Any, /) -> dict[Any, None]:
+        named = record if type(record) is dict else _named(record)
+        return self.merge(names, dict.fromkeys(named)) if named and not named.keys() <= names.keys() else names
+
+    def merge(self, earlier: dict[Any, None], later: dict[Any, None], /) -> dict[Any, None]:
+        names = earlier | later
+        if len(names) > MAX_COLUMNS:
+            raise RecordError(f"the records have more than {MAX_COLUMNS:,} different field names; use write_jsonl")
+        return names
+
+    def finish(self, names: dict[Any, None], /) -> CsvOutput:
+        return self._format.with_columns(names)
+
+
+def _named(record: Any) -> dict[Any, Any] | None:
+    if isinstance(record, tuple):
+        return dict(zip(record._fields, record, strict=True)) if hasattr(record, "_fields") else None
+    return dict(record) if isinstance(record, Mapping) else None
+
+
+def _text(field: Any) -> str:
+    try:
+        return text_form(field).decode()
+    except UnicodeError:
+        raise RecordError(f"the field {preview(field)} is not UTF-8 text; write its hex() instead") from None
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'

@@ -1,0 +1,79 @@
+"""Bytes to text, for every format that is text. An encoding is named, never guessed."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from mapfold.errors import DamagedFile, UsageError
+from mapfold.sizes import KB, MB
+
+MAX_RECORD_LENGTH = 16 * MB
+MAX_NESTING = 200
+BLOCK = 64 * KB  # Its records are still in the cache when the mapper gets them.
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_ASCII_LIKE = re.compile(r"utf-8|ascii|iso8859-\d+|cp125\d")
+
+
+def encoding_named(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name.removesuffix("-sig")
+    except (LookupError, UnicodeError) as error:
+        raise UsageError(f"cannot read text in the encoding {name!r}: {error}") from None
+
+
+def is_ascii_like(encoding: str) -> bool:
+    """Whether a delimiter's bytes mean the delimiter wherever they stand, so that reading can start anywhere."""
+    return bool(_ASCII_LIKE.fullmatch(encoding))
+
+
+def blocks(stream: BinaryIO, start: int = 0, end: int | None = None, size: int = BLOCK) -> Iterator[bytes]:
+    if start:
+        stream.seek(start)
+    while block := stream.read(size if end is None else max(0, min(size, end - start))):
+        start += len(block)
+        yield block
+
+
+class Decoder:
+    """After the first bad byte it keeps such bytes as surrogates, so that the lines they are in can be named."""
+
+    def __init__(self, encoding: str, translate_newlines: bool = False, at_file_start: bool = True) -> None:
+        self.has_failed = False
+        self._encoding = encoding
+        self._decoder = codecs.getincrementaldecoder(encoding)()
+        self._newlines = io.IncrementalNewlineDecoder(None, translate=True) if translate_newlines else None
+        self._at_file_start = at_file_start
+
+    def decode(self, blocks: Iterable[bytes]) -> Iterator[str]:
+        for block in blocks:
+            yield self._decode(block, False)
+        yield self._decode(b"", True)
+
+    def problem_in(self, text: str) -> str | None:
+        match = _UNDECODED.search(text)
+        return match and (
+            f"the byte 0x{ord(match[0]) - 0xDC00:02x} is not valid {self._encoding}; name the file's encoding, "
+            "such as --encoding cp1252 or utf-16, or end its name in .gz if it is compressed"
+        )
+
+    def _decode(self, block: bytes, final: bool) -> str:
+        state = self._decoder.getstate()
+        try:
+            text = self._decoder.decode(block, final)
+        except UnicodeError as error:
+            if self.has_failed:
+                raise DamagedFile(f"the text is not valid {self._encoding} ({error}); check --encoding") from None
+            self.has_failed = True
+            self._decoder.setstate(state)
+            self._decoder.errors = "surrogateescape"
+            return self._decode(block, final)
+        if text and self._at_file_start:
+            self._at_file_start = False
+            text = text.removeprefix("\ufeff")
+        return self._newlines.decode(text, final) if self._newlines else text

@@ -1,0 +1,254 @@
+"""JSON Lines, and files that hold one JSON array or indented values.
+
+orjson does the work. The standard library takes over wherever orjson would refuse or change a value that Python has:
+NaN, the infinities, integers beyond 64 bits and lone surrogates.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import orjson
+
+from mapfold.errors import DamagedFile, RecordError
+from mapfold.formats.base import Batch, Unreadable
+from mapfold.formats.decoding import BLOCK, MAX_NESTING, MAX_RECORD_LENGTH, Decoder, blocks, encoding_named
+from mapfold.formats.files import FilePiece, InputFormat
+from mapfold.formats.output import LineFormat
+from mapfold.formats.text import TextInput
+from mapfold.kernel.misuse import preview
+from mapfold.kernel.text_rules import plain_form
+from mapfold.sizes import KB, parse_size
+from mapfold.storage.input_file import InputFile
+from mapfold.storage.reading import open_input
+
+_NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789-", b"0" * 10)
+_BEYOND_64_BITS = b"0" * 20  # With any sign.
+_SPACE = re.compile(r"[ \t\n\r]*")
+_TOO_DEEP = f"the record is nested deeper than the limit of {MAX_NESTING} levels"
+_BATCH = 512
+_OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
+
+
+class JsonInput(InputFormat):
+    name = "jsonl"
+
+    def __init__(self, encoding: str = "utf-8", max_record_length: int | str = MAX_RECORD_LENGTH) -> None:
+        self._encoding = encoding_named(encoding)
+        self._limit = parse_size(max_record_length, "max_record_length")
+        self._text = TextInput(encoding=encoding, max_line_length=self._limit)
+        self._text.limit_option = "max_record_length"
+        self.splittable = self._text.splittable
+
+    def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
+        pieces = super().cut(file, split_size)
+        if len(pieces) > 1:
+            with open_input(file, lambda size: None) as stream:
+                if not self._holds_lines(stream):
+                    return [FilePiece(self, file)]
+        return pieces
+
+    def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
+        if not start and end is None:
+            holds_lines = self._holds_lines(stream)
+            stream.seek(0)
+            if not holds_lines:
+                yield from _Values(stream, self._encoding, self._limit).read()
+                return
+        for item in self._text.read(stream, start, end):
+            yield from _parse_lines(item) if isinstance(item, Batch) else [item]
+
+    def _holds_lines(self, stream: BinaryIO) -> bool:
+        """Only an array or a lone `{` on the first line can mean anything else."""
+        head = b""
+        while True:
+            more = stream.read(max(4 * KB, len(head)))
+            head += more
+            text = head.decode(self._encoding, "replace").lstrip("\ufeff \t\r\n")
+            first, *rest = re.split("[\r\n]", text, maxsplit=1)
+            is_followed = bool(rest and rest[0].strip())
+            if first[:1] == "{" and first[1:].strip():
+                return True
+            if is_followed or not more or len(head) > self._limit:
+                break
+        if not first.startswith("["):
+            return first.strip() != "{"
+        try:
+            json.loads(first)
+        except (ValueError, RecursionError):
+            return False
+        return is_followed or bool(_NAMED_AS_LINES.search(stream.name))
+
+
+def _parse_lines(lines: Batch) -> Iterator[Batch | Unreadable]:
+    if not _has_long_number("\n".join(lines.records)):
+        try:
+            records = list(map(orjson.loads, lines.records))
+        except orjson.JSONDecodeError:
+            pass
+        else:
+            all_short = max(map(len, lines.records), default=0) <= 2 * MAX_NESTING
+            if all_short or not any(map(_is_too_deep, records, lines.records)):
+                yield lines._replace(records=records)
+                return
+    records, positions = [], list[int]()
+    for line, position in zip(lines.records, lines.positions, strict=True):
+        if not line.strip():
+            continue
+        try:
+            records.append(_parse(line))
+            positions.append(position)
+        except (ValueError, RecursionError) as error:
+            yield Batch(records, positions, position)
+            yield Unreadable(position, line, f"{_explain(error)}; each line must be one whole JSON value")
+            records, positions = [], []
+    yield Batch(records, positions, lines.end)
+
+
+def _parse(line: str) -> Any:
+    try:
+        record = json.loads(line) if _has_long_number(line) else orjson.loads(line)
+    except orjson.JSONDecodeError:
+        record = json.loads(line.removeprefix("\ufeff"))  # Joined files keep their marks.
+    if _is_too_deep(record, line):
+        raise RecursionError
+    return record
+
+
+def _has_long_number(text: str) -> bool:
+    return _BEYOND_64_BITS in text.encode().translate(_DIGITS_TO_ZERO)
+
+
+def _is_too_deep(value: Any, text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_NESTING or type(value) not in (dict, list):
+        return False
+    level = [value]
+    for _ in range(MAX_NESTING):
+        members = (member for each in level for member in (each.values() if type(each) is dict else each))
+        if not (level := [member for member in members if type(member) in (dict, list)]):
+            return False
+    return True
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"this is not valid JSON ({error.msg.removesuffix(' at')}, near {error.doc[error.pos :][:20]!r})"
+    return _TOO_DEEP if isinstance(error, RecursionError) else str(error)
+
+
+class _Values:
+    """Streams the members of one array, or values that follow each other over any number of lines."""
+
+    def __init__(self, stream: BinaryIO, encoding: str, limit: int) -> None:
+        self._decoder = Decoder(encoding, translate_newlines=True)
+        self._texts = self._decoder.decode(blocks(stream))
+        self._decode = json.JSONDecoder().raw_decode
+        self._limit = limit
+        self._text = ""
+        self._at = self._line = 0
+
+    def read(self) -> Iterator[Batch | Unreadable]:
+        records: list[Any] = []
+        positions: list[int] = []
+        text = self._text
+        try:
+            for _ in self._starts():
+                if len(records) == _BATCH or text is not self._text:
+                    yield Batch(records, positions, self._line)
+                    records, positions, text = [], [], self._text
+                line = self._line
+                records.append(self._value())
+                positions.append(line)
+        except (ValueError, RecursionError) as error:
+            yield Batch(records, positions, self._line)
+            if isinstance(error, json.JSONDecodeError):
+                self._advance(max(self._at, error.pos))
+            yield Unreadable(self._line, self._text[self._at : self._at + KB].partition("\n")[0], _explain(error))
+            raise DamagedFile(f"line {self._line + 1}: {_explain(error)}, so the rest cannot be read") from None
+        yield Batch(records, positions, self._line + 1)
+
+    def _starts(self) -> Iterator[None]:
+        """Stops before each record."""
+        if self._peek() != "[":
+            while self._peek():
+                yield
+            return
+        self._at += 1
+        while self._peek() != "]":
+            yield
+            if self._peek() == ",":
+                self._at += 1
+            elif self._peek() != "]":
+                raise ValueError("a comma or ] must follow each member of the array; is the file cut short?")
+        self._at += 1
+        if self._peek():
+            raise ValueError("text follows the end of the array; put one array, or one value to a line, in a file")
+
+    def _value(self) -> Any:
+        while True:
+            left = len(self._text) - self._at
+            try:
+                value, end = self._decode(self._text, self._at)
+                # A number such as 1e+5 may be cut anywhere.
+                if end + 2 < len(self._text) or not self._fill():
+                    break
+            except json.JSONDecodeError as error:
+                if left > self._limit and (error.pos > len(self._text) - KB or error.msg.startswith("Unterminated")):
+                    end = len(self._text)
+                    break
+                if left > self._limit or not self._fill():
+                    raise
+        source = self._text[self._at : end]
+        if len(source) > self._limit:
+            raise ValueError(f"the record is longer than {self._limit:,} characters; raise max_record_length")
+        if self._decoder.has_failed and (problem := self._decoder.problem_in(source)):
+            raise ValueError(problem)
+        if _is_too_deep(value, source):
+            raise RecursionError
+        self._advance(end)
+        return value
+
+    def _peek(self) -> str:
+        while True:
+            self._advance(_SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._fill():
+                return self._text[self._at : self._at + 1]
+
+    def _advance(self, to: int) -> None:
+        self._line += self._text.count("\n", self._at, to)
+        self._at = to
+
+    def _fill(self) -> bool:
+        """Doubles the unread text, so that a long record is parsed only a few times."""
+        more, wanted = [], max(BLOCK // 2, len(self._text) - self._at)
+        for text in self._texts:
+            more.append(text)
+            if (wanted := wanted - len(text)) <= 0:
+                break
+        if any(more):
+            self._text, self._at = "".join([self._text[self._at :], *more]), 0
+        return any(more)
+
+
+class JsonOutput(LineFormat):
+    name = "jsonl"
+    suffix = ".jsonl"
+
+    def encode(self, record: Any) -> bytes:
+        try:
+            line = orjson.dumps(record, plain_form, _OPTIONS)
+            if b"null" not in line or orjson.loads(line) == record:  # orjson writes NaN as null.
+                return line
+        except (orjson.JSONEncodeError, orjson.JSONDecodeError, ValueError):
+            pass
+        try:
+            return f"{_encode_exactly(record)}\n".encode(errors="backslashreplace")
+        except (TypeError, ValueError, RecursionError) as error:
+            raise RecordError(f"{preview(record)} cannot be written as JSON: {error}") from None
+
+
+_encode_exactly = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=plain_form).encode
