@@ -11,32 +11,33 @@ if TYPE_CHECKING:
     from mapfold.driver.events import JobResult, Progress, Skipped
     from mapfold.engine import Engine
     from mapfold.errors import InputError, JobError, MapfoldError, OutputError, RecordError, UsageError
-    from mapfold.formats.hadoop.lookup import MapFile
     from mapfold.formats.base import Batch, Unreadable
     from mapfold.formats.files import InputFormat
+    from mapfold.formats.hadoop.lookup import MapFile
     from mapfold.formats.output import LineFormat, OutputFormat, PartWriter
-    from mapfold.sources import read, read_csv, read_files, read_fixed, read_jsonl, read_key_values, read_xml
-    from mapfold.sources import from_items, read_database, read_mapfile, read_parquet, read_sequencefile, read_text
+    from mapfold.sources import (
+        from_items,
+        read,
+        read_csv,
+        read_database,
+        read_files,
+        read_fixed,
+        read_jsonl,
+        read_key_values,
+        read_mapfile,
+        read_parquet,
+        read_sequencefile,
+        read_text,
+        read_xml,
+    )
     from mapfold.task.broadcast import Broadcast, broadcast
     from mapfold.task.context import Context, context
     from mapfold.task.counters import counter
     from mapfold.writes import Write, run, write_named
 
 __all__ = [
-    "Batch",
-    "Unreadable",
-    "InputFormat",
-    "LineFormat",
-    "OutputFormat",
-    "PartWriter",
-    "read",
-    "read_csv",
-    "read_files",
-    "read_fixed",
-    "read_jsonl",
-    "read_key_values",
-    "read_xml",
     "Aggregator",
+    "Batch",
     "Broadcast",
     "Collect",
     "Context",
@@ -44,18 +45,23 @@ __all__ = [
     "Dataset",
     "Engine",
     "InputError",
+    "InputFormat",
     "JobError",
     "JobResult",
+    "LineFormat",
     "MapFile",
     "MapfoldError",
     "Max",
     "Mean",
     "Min",
     "OutputError",
+    "OutputFormat",
+    "PartWriter",
     "Progress",
     "RecordError",
     "Skipped",
     "Sum",
+    "Unreadable",
     "UsageError",
     "Write",
     "__version__",
@@ -64,11 +70,18 @@ __all__ = [
     "counter",
     "from_items",
     "join_all",
+    "read",
+    "read_csv",
     "read_database",
+    "read_files",
+    "read_fixed",
+    "read_jsonl",
+    "read_key_values",
     "read_mapfile",
     "read_parquet",
     "read_sequencefile",
     "read_text",
+    "read_xml",
     "run",
     "write_named",
 ]

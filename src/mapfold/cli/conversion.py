@@ -30,7 +30,9 @@ def value_for(parameter: inspect.Parameter, text: str) -> Any:
         return _TRUTH[text.lower()]
     keywords = conversion(parameter)
     try:
-        value = keywords["const"](map(keywords["type"], text.split(","))) if "const" in keywords else keywords["type"](text)
+        value = (
+            keywords["const"](map(keywords["type"], text.split(","))) if "const" in keywords else keywords["type"](text)
+        )
     except (argparse.ArgumentTypeError, ValueError) as error:
         raise UsageError(f"{parameter.name}: {error}") from None
     if value not in keywords.get("choices", [value]):

@@ -6,9 +6,6 @@ import argparse
 import inspect
 import os
 import sys
-import types
-import typing
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mapfold.backends import registry
@@ -151,5 +148,3 @@ def _add_job_options(parser: argparse.ArgumentParser, job: JobFile) -> None:
             raise UsageError(
                 f"{flag} is one of mapfold's own options; rename `{parameter.name}` in {job.name}"
             ) from None
-
-

@@ -39,7 +39,9 @@ class FixedInput(InputFormat):
             position = positions.stop
             yield Batch(records, positions, position)
             if extra:
-                reason = f"the last record has only {extra:,} of {length:,} bytes; check the length, and the file's size"
+                reason = (
+                    f"the last record has only {extra:,} of {length:,} bytes; check the length, and the file's size"
+                )
                 yield Unreadable(position, block[-extra:][:50].hex(" "), reason)
         yield Batch([], (), position)
 
