@@ -106,6 +106,41 @@ class Dataset:
 
         return self.reduce(reducer)
 
+    def map_values(self, function):
+        return Dataset((key, function(value)) for key, value in self.records)
+
+    def cache(self):
+        return self
+
+    def distinct(self, key=None, partitions=None):
+        keyed = [(key(record) if key else record, record) for record in self.records]
+        return Dataset(records[0] for _, records in groups(keyed))
+
+    def top(self, count, key=None, smallest=False):
+        return Dataset(self.sort(key, not smallest).records[:count])
+
+    def cogroup(self, *others, partitions=None):
+        sides = [self, *others]
+        tagged = [(key, (place, value)) for place, side in enumerate(sides) for key, value in side.records]
+        return Dataset(
+            (key, tuple([value for tag, value in values if tag == place] for place in range(len(sides))))
+            for key, values in groups(tagged)
+        )
+
+    def join(self, other, how="inner", strategy=None, match_none=False, partitions=None):
+        joined = []
+        for key, (lefts, rights) in self.cogroup(other).records:
+            matches = bool(lefts and rights) and (key is not None or match_none)
+            if how in ("semi", "anti"):
+                values = lefts if matches == (how == "semi") else []
+            elif matches:
+                values = itertools.product(lefts, rights)
+            else:
+                values = [(left, None) for left in lefts if how in ("left", "full")]
+                values += [(None, right) for right in rights if how in ("right", "full")]
+            joined += [(key, value) for value in values]
+        return Dataset(joined)
+
     def collect(self):
         return self.records
 

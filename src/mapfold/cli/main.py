@@ -15,6 +15,7 @@ from mapfold.version import VERSION
 COMMANDS = {
     "run": "run a job over some input",
     "cat": "print the records of files in any format",
+    "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",
     "check": "test whether the answer depends on the combiner or the splits",
 }

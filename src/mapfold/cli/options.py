@@ -16,6 +16,7 @@ from mapfold.dataset import Dataset
 from mapfold.engine import Engine
 from mapfold.errors import UsageError
 from mapfold.plan.logical import Read
+from mapfold.plan.rules import RULES
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
 
@@ -58,8 +59,11 @@ def job_parser(command: str, description: str, example: str) -> argparse.Argumen
     add("-h", "--help", action="store_true", help="show this help; after JOB, with the job's own options")
     add = add_input_options(parser).add_argument
     add("--limit", type=int, metavar="N", help="read only the first N records, for a trial run")
+    add = parser.add_argument_group("planning").add_argument
     add("--split-size", metavar="SIZE", help="input for each map task (default: by the input's size)")
     add("--partitions", type=int, metavar="N", help="parts for each shuffle (default: by the input's size)")
+    add("--broadcast-size", metavar="SIZE", help="the largest side of a join that is sent to every worker")
+    add("--rules-off", metavar="RULE", action="append", help=f"plan without one of: {', '.join(RULES)}, or all")
     add = parser.add_argument_group("what the job sees").add_argument
     add("-D", dest="config", metavar="KEY=VALUE", type=setting, action="append", help="for context().config")
     add("--file", dest="files", metavar="[NAME=]PATH", action="append", help="a side file, for context().files")
