@@ -25,7 +25,7 @@ from mapfold.plan.branches import Branch, Wave
 from mapfold.plan.planner import Planner, PlanOptions, kept, planning
 from mapfold.plan.stages import PlannedStage
 from mapfold.settings import Settings
-from mapfold.storage.output import BAD_RECORDS, Output
+from mapfold.storage.output import BAD_RECORDS, TABLE_MANIFEST, Output, Part
 from mapfold.storage.scratch import writing
 from mapfold.task.broadcast import Broadcast, broadcast
 from mapfold.task.messages import JobOptions, TaskResult
@@ -258,10 +258,19 @@ class Job:
         results = sorted(self.ledger.results.items())
         for output in self._outputs:
             parts = [part for task, result in results if self._output_of(task) is output for part in result.parts]
-            output.commit(parts, extras)
+            output.commit(parts, extras | self._manifests(output, parts))
         self._has_succeeded = True
         path = self._outputs[0].name if len(self._outputs) == 1 else None
         self.result = JobResult(self.ledger.counters(), self.ledger.seconds, path, skipped)
+
+    def _manifests(self, output: Output, parts: Sequence[Part]) -> dict[str, bytes]:
+        endings = [stage.program.output for stage in self._plan.stages]
+        formats = {e.folder: e.format for e in endings if isinstance(e, WriteParts) and self._outputs[e.output] is output}
+        made = {
+            folder + TABLE_MANIFEST: format.manifest([part for part in parts if part.name.startswith(folder)])
+            for folder, format in formats.items()
+        }
+        return {name: content for name, content in made.items() if content is not None}
 
     def _write_reports(self, error: BaseException | None) -> None:
         if self._settings.reports and self._has_begun():

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mapfold.kernel.native import ByteSink, Sink, ValueSink, decode_values
 from mapfold.storage.compression import codec_named
+from mapfold.storage.output import Part
 
 if TYPE_CHECKING:
     from mapfold.aggregators import Aggregator
@@ -25,6 +26,10 @@ class PartWriter(ABC):
     @abstractmethod
     def close(self) -> None:
         """Called only if the task succeeds."""
+
+    def summary(self) -> Any:
+        """After `close`, a small picklable value for the format's `manifest`."""
+        return None
 
 
 class OutputFormat(ABC):
@@ -44,6 +49,10 @@ class OutputFormat(ABC):
 
     def survey(self) -> Aggregator[Any, OutputFormat] | None:
         """For a format that must see all records before it writes any. The result is the format to write with."""
+        return None
+
+    def manifest(self, parts: Sequence[Part]) -> bytes | None:
+        """Runs in the driver. The contents of `_table.json`, which is committed together with a folder's parts."""
         return None
 
     def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:

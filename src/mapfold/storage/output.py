@@ -5,17 +5,18 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mapfold.errors import OutputError
 from mapfold.storage.urls import canonical, display_name
 
 SUCCESS = "_SUCCESS"
 BAD_RECORDS = "_bad_records.jsonl"
+TABLE_MANIFEST = "_table.json"
 EXTRAS = (BAD_RECORDS,)
 
 # Hadoop and Spark put a hidden checksum beside each file, and Finder leaves its own trace.
-_JOB_FILE = re.compile(rf"\.?(part-([mr]-)?\d{{5,}}([.-].*)?|{SUCCESS}(\.crc)?|{BAD_RECORDS})|\.DS_Store")
+_JOB_FILE = re.compile(rf"\.?(part-([mr]-)?\d{{5,}}([.-].*)?|{SUCCESS}(\.crc)?|{BAD_RECORDS}|{TABLE_MANIFEST})|\.DS_Store")
 _MAP_FILE_MEMBER = re.compile(r"/\.?(data|index)(\.crc)?$")
 
 
@@ -26,6 +27,7 @@ class Part(NamedTuple):
     staged_at: str
     size: int
     checksum: int
+    summary: Any = None  # From its PartWriter.
 
 
 class Output(ABC):

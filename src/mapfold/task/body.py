@@ -47,7 +47,7 @@ class Task:
         self._spec = spec
         self._gather = gather
         self._context = context = Context(spec.options.config, resources)
-        context.stage, context.task = spec.stage, spec.number
+        context.stage, context.task, context.scratch = spec.stage, spec.number, scratch
         context.attempt = self._attempt = os.urandom(6).hex()
         context.seed = self._seed = crc32(repr((spec.options.seed, spec.stage, spec.number)).encode())
         context.split_seed = crc32(repr((spec.options.seed, spec.index)).encode())
@@ -87,6 +87,7 @@ class Task:
         self._context.phase = "map" if program.phase == "reread" else program.phase
         self._during = None
         shares = Shares.of(spec.memory, program, options.max_bad_records > 0)
+        self._context.memory = shares.step or None
         feeds = self._gather()
         # When teardown yields what the other functions gathered, those have no reason to yield themselves.
         none_is_empty = inspect.isgeneratorfunction(program.hooks.teardown)

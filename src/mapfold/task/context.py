@@ -42,6 +42,8 @@ class Context:
     seed: int | None = None
     input_path: str | None = None
     split_seed: int | None = None  # Like `seed`, but the same whichever stage the planner puts the split in.
+    memory: int | None = None  # The bytes of the budget that each `Table.map_tasks` function of this task may hold.
+    scratch: str | None = None  # A folder for temporary files. Other tasks may share it.
 
     def __init__(self, config: Mapping[str, str], resources: Resources) -> None:
         self.config: Mapping[str, str] = MappingProxyType(dict(config))

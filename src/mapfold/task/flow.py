@@ -37,6 +37,7 @@ class Shares(NamedTuple):
     merge: int  # For each merge.
     collect: int  # For each collector, and for a format that buffers.
     hold: int  # For the output of a record that may yet be skipped.
+    step: int  # For each step that holds data.
 
     @classmethod
     def of(cls, memory: int, program: Program, may_skip: bool) -> Shares:
@@ -50,8 +51,9 @@ class Shares(NamedTuple):
         frame = max(KB, min(memory // 512, 128 * KB))
         hold = memory // 8 if may_skip else 0
         free = max(frame, memory - 2 * hold - (8 + 4 * len(inner)) * frame)  # A few frames are on their way.
-        unit = free // max(1, merges + 3 * collectors)
-        return cls(frame, unit, 3 * unit, hold // (1 + len(inner)))
+        holders = sum(step.holds_data for owner in (program, *inner) for step in owner.steps)
+        unit = free // max(1, merges + 3 * collectors + 12 * holders)
+        return cls(frame, unit, 3 * unit, hold // (1 + len(inner)), 12 * unit if holders else 0)
 
 
 class Flow:

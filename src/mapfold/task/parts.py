@@ -68,5 +68,5 @@ class PartWriters:
     def _close(self) -> None:
         if self._writer:
             self._writer.close()
-            self._finished += [file.finish() for file in self._files]
+            self._finished += [file.finish()._replace(summary=self._writer.summary()) for file in self._files]
             self._writer, self._files, self._finished_size = None, [], self.size

@@ -26,6 +26,7 @@ class Step(NamedTuple):
     kind: Literal["map", "flat_map", "filter", "map_partitions", "stream"]
     function: Callable[[Any], Any]
     label: str | None = None  # What `explain` says, if not the kind and the function's name.
+    holds_data: bool = False  # It gets a share of the task's memory, which it finds in `context().memory`.
 
 
 class Hooks(NamedTuple):
