@@ -62,8 +62,18 @@ class JobFile:
         ]
 
     def build(self, records: Dataset[Any], options: Mapping[str, Any]) -> Dataset[Any]:
+        """The records of all its outputs."""
+        outputs = self.outputs(records, options)
+        return outputs if isinstance(outputs, Dataset) else Dataset.union(*outputs.values())
+
+    def outputs(self, records: Dataset[Any], options: Mapping[str, Any]) -> Dataset[Any] | dict[str, Dataset[Any]]:
         with _running_job_code(self.name):
-            dataset = self.pipeline(records, **options) if self.pipeline else self._short_form(records)
+            built = self.pipeline(records, **options) if self.pipeline else self._short_form(records)
+        if isinstance(built, Mapping) and built:
+            return {name: self._finished(dataset) for name, dataset in built.items()}
+        return self._finished(built)
+
+    def _finished(self, dataset: Any) -> Dataset[Any]:
         if not isinstance(dataset, Dataset):
             raise UsageError(f"pipeline() in {self.name} must return a Dataset, not {type(dataset).__name__}")
         return dataset.around_tasks(self._get("setup"), self._get("teardown")) if self._has_hooks() else dataset

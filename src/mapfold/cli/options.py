@@ -33,9 +33,11 @@ class Command(NamedTuple):
 
     def dataset(self) -> Dataset[Any]:
         """Call this under the engine, because a pipeline may run actions of its own."""
+        return self.job.build(self.records(), self.job_options())
+
+    def job_options(self) -> dict[str, Any]:
         given = vars(self.arguments).items()
-        options = {name.removeprefix(_JOB_OPTION): value for name, value in given if name.startswith(_JOB_OPTION)}
-        return self.job.build(self.records(), options)
+        return {name.removeprefix(_JOB_OPTION): value for name, value in given if name.startswith(_JOB_OPTION)}
 
     def engine_options(self) -> dict[str, Any]:
         """Keywords for Engine, from the options that `job_parser` and `add_engine_options` add."""
