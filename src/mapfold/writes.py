@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypedDict, Unpack
 
 from mapfold.driver.events import JobResult
 from mapfold.engine import Answers, PathName, current_engine
 from mapfold.errors import UsageError
+from mapfold.formats import registry
+from mapfold.formats.database.urls import is_database_url
 from mapfold.formats.output import OutputFormat
 from mapfold.formats.text import TextOutput
 from mapfold.plan.endings import Target
-from mapfold.plan.logical import Node
+from mapfold.plan.logical import Node, PerRecord
+from mapfold.storage.compression import compression_for
+from mapfold.storage.output import Output
 from mapfold.storage.outputs import output_at
-from mapfold.task.program import KeepFormatted, KeepRecords, WriteParts
+from mapfold.task.program import KeepFormatted, KeepRecords, Step, WriteParts
 
 if TYPE_CHECKING:
     from mapfold.formats.folders import PartitionBy
+    from mapfold.formats.hadoop.reading import Schema as Writables
+    from mapfold.formats.schema.declaring import Schema
 
 Written = Any  # A JobResult, or with `lazy=True` a Write.
 
@@ -38,6 +44,7 @@ class Write(NamedTuple):
     path: str | None = None
     overwrite: bool = False
     consume: Callable[[Iterable[Any]], object] | None = None
+    check: Callable[[], object] | None = None  # Raises, before the job starts, if `consume` is sure to fail.
 
 
 class Writes:
@@ -47,10 +54,125 @@ class Writes:
         self, path: PathName, overwrite: bool = False, *, compression: str | None = None, **layout: Unpack[Layout]
     ) -> Written:
         """Writes a line for each record into a new folder. A tuple's fields are joined by tabs."""
-        return self.write(path, TextOutput(compression), overwrite, **layout)
+        return self.write(path, TextOutput(compression_for(path, compression)), overwrite, **layout)
 
-    def write(self, path: PathName, format: OutputFormat, overwrite: bool = False, **layout: Unpack[Layout]) -> Written:
+    def write_csv(
+        self,
+        path: PathName,
+        schema: Sequence[str] | Schema | None = None,
+        overwrite: bool = False,
+        *,
+        separator: str | None = None,
+        header: bool = True,
+        guard_formulas: bool = True,
+        compression: str | None = None,
+        **layout: Unpack[Layout],
+    ) -> Written:
+        """Writes dictionaries, or tuples, as rows. Every part starts with the same header.
+
+        Args:
+            schema: The columns' names. By default, those of all the records, in order of first appearance.
+            separator: By default a comma, or a tab if the path ends in .tsv.
+            guard_formulas: Put an apostrophe before text that a spreadsheet would run. `read_csv` takes it off.
+        """
+        from mapfold.formats.csv_output import CsvOutput, TsvOutput
+
+        entry = registry.by_extension(os.fspath(path).rstrip("/"))
+        kind = TsvOutput if separator == "\t" or (entry and entry.name == "tsv") else CsvOutput
+        format = kind(schema, separator, header, guard_formulas, compression_for(path, compression))
+        return self.write(path, format, overwrite, **layout)
+
+    def write_jsonl(
+        self, path: PathName, overwrite: bool = False, *, compression: str | None = None, **layout: Unpack[Layout]
+    ) -> Written:
+        """Writes each record as one line of JSON."""
+        from mapfold.formats.jsonl import JsonOutput
+
+        return self.write(path, JsonOutput(compression_for(path, compression)), overwrite, **layout)
+
+    def write_parquet(
+        self,
+        path: PathName,
+        schema: Schema | None = None,
+        compression: str | None = "zstd",
+        overwrite: bool = False,
+        **layout: Unpack[Layout],
+    ) -> Written:
+        """Writes rows as Parquet. Without a schema such as `{"id": int}`, one is inferred from all the records."""
+        from mapfold.formats.parquet.output import ParquetOutput
+
+        return self.write(path, ParquetOutput(schema, compression), overwrite, **layout)
+
+    def write_sequencefile(
+        self,
+        path: PathName,
+        schema: Writables = None,
+        compression: str | None = None,
+        overwrite: bool = False,
+        *,
+        compression_mode: str = "block",
+        metadata: Mapping[str, str] | None = None,
+        **layout: Unpack[Layout],
+    ) -> Written:
+        """Writes `(key, value)` pairs as Hadoop's SequenceFiles.
+
+        Args:
+            schema: Two Writables, such as ("Text", "IntWritable"). By default they are inferred from all the records.
+            compression_mode: "block" or "record".
+        """
+        from mapfold.formats.hadoop.writing import SequenceFileOutput
+
+        format = SequenceFileOutput(schema, compression, compression_mode, metadata)
+        return self.write(path, format, overwrite, **layout)
+
+    def write_mapfile(
+        self,
+        path: PathName,
+        schema: Writables = None,
+        compression: str | None = None,
+        overwrite: bool = False,
+        *,
+        compression_mode: str = "block",
+        metadata: Mapping[str, str] | None = None,
+        **layout: Unpack[Layout],
+    ) -> Written:
+        """Writes pairs as Hadoop's MapFiles, for `MapFile(path)[key]`. Each part's keys must be in order."""
+        from mapfold.formats.hadoop.writing import MapFileOutput
+
+        return self.write(path, MapFileOutput(schema, compression, compression_mode, metadata), overwrite, **layout)
+
+    def write_database(
+        self,
+        url: str,
+        table: str | tuple[str, ...],
+        schema: Schema | None = None,
+        overwrite: bool = False,
+        append: bool = False,
+        *,
+        lazy: bool = False,
+    ) -> Written:
+        """Loads rows into a table in one transaction, once the whole job has succeeded.
+
+        Args:
+            overwrite: Replace the table if it exists.
+            append: Add to it, matching columns by name.
+        """
+        from mapfold.formats.database.output import TableOutput
+
+        output = TableOutput(url, table, schema, overwrite, append)
+        checked = PerRecord(self.node, Step("map", output.record_check(), "check the columns"))
+        write = Write([Target(checked, KeepRecords())], consume=output.write, check=output.check)
+        return write if lazy else run(write)
+
+    def write(
+        self, path: PathName, format: OutputFormat | str, overwrite: bool = False, **layout: Unpack[Layout]
+    ) -> Written:
         """Writes the records into a new folder, which appears whole or not at all."""
+        if is_database_url(path):
+            raise UsageError("a database takes a table, not files; use write_database(url, table)")
+        format = _format(format)
+        if layout.get("single_file"):
+            format.check_single_file(os.fspath(path))
         write = Write([_target(self.node, format, "", layout)], os.fspath(path), overwrite)
         return write if layout.get("lazy") else run(write)
 
@@ -72,7 +194,7 @@ class Writes:
 def write_named(
     path: PathName,
     datasets: Mapping[str, Writes],
-    format: OutputFormat | Mapping[str, OutputFormat] | None = None,
+    format: OutputFormat | str | Mapping[str, OutputFormat | str] = "text",
     overwrite: bool = False,
     **layout: Unpack[Layout],
 ) -> Written:
@@ -84,8 +206,10 @@ def write_named(
     if layout.get("single_file"):
         raise UsageError("named outputs are folders, so they cannot be a single file")
     formats = format if isinstance(format, Mapping) else dict.fromkeys(datasets, format)
+    if unknown := formats.keys() - datasets.keys():
+        raise UsageError(f"there is a format for {min(unknown)!r}, but no output of that name")
     targets = [
-        _target(dataset.node, formats.get(name) or TextOutput(), f"{check_folder_name(name, 'the output')}/", layout)
+        _target(dataset.node, _format(formats.get(name, "text")), f"{check_folder_name(name, 'the output')}/", layout)
         for name, dataset in datasets.items()
     ]
     write = Write(targets, os.fspath(path), overwrite)
@@ -97,8 +221,11 @@ def run(*writes: Write) -> JobResult:
     if not writes or not all(isinstance(write, Write) for write in writes):
         raise UsageError("run takes what write_text(..., lazy=True) and the like return")
     targets: list[Target] = []
-    outputs, consumers = [], []
+    outputs: list[Output] = []
+    consumers = []
     for write in writes:
+        if write.check:
+            write.check()
         if write.consume:
             consumers.append((write.consume, len(targets)))
         for target in write.targets:
@@ -116,11 +243,16 @@ def run(*writes: Write) -> JobResult:
         return answers.result
 
 
+def _format(given: OutputFormat | str) -> OutputFormat:
+    format = registry.create(registry.format_class(given, "output"), {}) if isinstance(given, str) else given
+    if not isinstance(format, OutputFormat):
+        raise UsageError(f"the format must be a name or an OutputFormat object, not {format!r}")
+    return format
+
+
 def _target(node: Node, format: OutputFormat, folder: str, layout: Layout) -> Target:
     if unknown := layout.keys() - Layout.__annotations__:
         raise UsageError(f"a write has no option {min(unknown)!r}")
-    if not isinstance(format, OutputFormat):
-        raise UsageError(f"the format must be an OutputFormat, not {format!r}")
     is_single, folder_of = layout.get("single_file", False), None
     if (partition_by := layout.get("partition_by")) is not None:
         from mapfold.formats.folders import FolderOf

@@ -78,7 +78,7 @@ def _readable(record: Any) -> bytes:
     """As text output has it, or as JSON where that would be refused or would hide the record's shape."""
     if record is not None and type(record) is not list:
         try:
-            return encode_line(record)
+            return encode_line(tuple(map(_visible, record)) if isinstance(record, tuple) else _visible(record))
         except RecordError:
             pass
     try:
@@ -86,6 +86,10 @@ def _readable(record: Any) -> bytes:
     except (TypeError, ValueError):
         text = repr(record)
     return f"{text}\n".encode(errors="backslashreplace")
+
+
+def _visible(field: Any) -> Any:
+    return repr(field) if type(field) is bytes else field
 
 
 def _any_form(value: Any) -> Any:

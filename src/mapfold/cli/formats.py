@@ -17,7 +17,7 @@ from mapfold.formats.choosing import input_format
 from mapfold.formats.database.urls import is_database_url
 from mapfold.formats.files import FileSource, InputFormat
 from mapfold.formats.output import OutputFormat
-from mapfold.storage.compression import codec_for
+from mapfold.storage.compression import compression_for
 
 _WITH_ESCAPES = ("delimiter", "separator")
 # What a flag means to a format that has no option of the flag's own name.
@@ -63,13 +63,15 @@ def input_source(paths: list[str], given: argparse.Namespace, declared: Any = No
     return FileSource(paths, format)
 
 
-def output_format(given: argparse.Namespace, path: str | None, compression: str | None, declared: Any) -> OutputFormat:
+def output_format(
+    given: argparse.Namespace, path: str | None, compression: str | None, declared: Any, default: str = "text"
+) -> OutputFormat:
     path = (path or "").rstrip("/")
     texts = dict(given.output_options or ())
-    if compression := compression or ((codec := codec_for(path)) and codec.name):
+    if compression := compression_for(path, compression):
         texts.setdefault("compression", compression)
     entry = registry.by_extension(path)
-    format = _chosen(given.output_format, declared, OutputFormat, texts) or (entry.name if entry else "text")
+    format = _chosen(given.output_format, declared, OutputFormat, texts) or (entry.name if entry else default)
     if not isinstance(format, OutputFormat):
         format = _create(registry.format_class(format, "output"), texts)
     assert isinstance(format, OutputFormat)

@@ -157,6 +157,8 @@ class CsvInput(InputFormat):
             columns=self._columns,
             skip_lines=self._skip_lines,
         )
+        if self._guard_formulas and not (self._known or self._columns):
+            layout = layout._replace(columns=tuple(unique_names(list(map(formulas.unguard, layout.columns)))))
         if problem := Decoder(self._encoding).problem_in("".join(layout.columns)):
             raise InputError(f"in the header, line {layout.first_line}, {problem}")
         if sum(map(len, layout.columns)) > self._limit:

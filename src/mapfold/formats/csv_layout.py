@@ -117,7 +117,7 @@ def unique_names(written: Sequence[str]) -> list[str]:
 
 
 def _read(head: str, layout: Layout, titled: bool) -> _Reading:
-    rows = []
+    rows: list[_Row] = []
     for fields, start, end in layout.rows(head):
         if fields is None:
             fields = [""] if rows else next(layout._replace(quote="").rows(drop_lines(head, start)))[0] or [""]

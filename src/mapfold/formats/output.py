@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from mapfold.errors import UsageError
 from mapfold.kernel.native import ByteSink, Sink, ValueSink, decode_values
-from mapfold.storage.compression import codec_named
+from mapfold.storage.compression import codec_named, compression_for, name_of
 
 if TYPE_CHECKING:
     from mapfold.aggregators import Aggregator
@@ -46,6 +47,9 @@ class OutputFormat(ABC):
         """For a format that must see all records before it writes any. The result is the format to write with."""
         return None
 
+    def check_single_file(self, path: str) -> None:  # noqa: B027
+        """Raises UsageError if a part cannot be one file of this name."""
+
     def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:
         return ValueSink(lambda frame: write(decode_values(frame)), batch_size, self.encode)
 
@@ -58,7 +62,7 @@ class LineFormat(OutputFormat):
     concatenates = True
 
     def __init__(self, compression: str | None = None) -> None:
-        self.compression = compression and codec_named(compression).name
+        self.compression = name_of(compression)
 
     @abstractmethod
     def encode(self, record: Any) -> bytes:
@@ -69,6 +73,16 @@ class LineFormat(OutputFormat):
             return _LineWriter(create(self.suffix), self.header, owns_file=False)
         codec = codec_named(self.compression)
         return _LineWriter(codec.compress(create(self.suffix + codec.suffix)), self.header, owns_file=True)
+
+    def check_single_file(self, path: str) -> None:
+        """Readers know a file's compression by its name."""
+        if compression_for(path, None) != self.compression:
+            suffix = codec_named(self.compression).suffix if self.compression else None
+            raise UsageError(
+                f"a file compressed with {self.compression} needs a name that ends in {suffix}"
+                if suffix
+                else "the file's name says that it is compressed; choose that compression, or another name"
+            )
 
     def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:
         return ByteSink(lambda lines: write([lines]), batch_size, self.encode)

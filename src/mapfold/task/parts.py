@@ -40,7 +40,8 @@ class PartWriters:
 
     def write(self, rows: list[Any]) -> None:
         if self._output.given != "rows by folder":
-            return self._writer_in("").write(rows)
+            self._writer_in("").write(rows)
+            return
         for folder, pairs in groupby(rows, itemgetter(0)):
             self._writer_in(folder).write([row for _, row in pairs])
 

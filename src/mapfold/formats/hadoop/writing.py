@@ -13,7 +13,7 @@ from mapfold.formats.hadoop.reading import Schema
 from mapfold.formats.hadoop.writables import LONG, Scalar, Writable, infer, parse_schema, writable_named
 from mapfold.formats.output import Create, OutputFormat, PartWriter
 from mapfold.kernel.misuse import preview, type_name
-from mapfold.storage.compression import codec_named
+from mapfold.storage.compression import codec_named, name_of
 
 _FIELDS = ("key", "value")
 _NUMBERS = {"LongWritable", "DoubleWritable"}
@@ -35,12 +35,12 @@ class SequenceFileOutput(OutputFormat):
         metadata: Mapping[str, str] | None = None,
     ) -> None:
         self.writables = parse_schema(schema)
-        self._codec = codec_named(compression).name if compression else None
+        self._codec = name_of(compression)
         if self._codec and self._codec not in CODEC_CLASSES:
             raise UsageError(f"Hadoop has no {self._codec} codec; choose from {', '.join(CODEC_CLASSES)}")
         if str(compression_mode).lower() not in ("block", "record"):
             raise UsageError(f"the compression mode must be 'block' or 'record', not {compression_mode!r}")
-        self._in_blocks = bool(compression) and compression_mode.lower() == "block"
+        self._in_blocks = bool(self._codec) and compression_mode.lower() == "block"
         self._metadata = {} if metadata is None else metadata
         if not isinstance(self._metadata, Mapping) or not all(
             isinstance(text, str) for item in self._metadata.items() for text in item
@@ -149,6 +149,9 @@ class MapFileOutput(SequenceFileOutput):
         if record[0] != record[0]:
             raise RecordError("a MapFile's key cannot be NaN, which has no place in the order; filter it out")
         return row
+
+    def check_single_file(self, path: str) -> None:
+        raise UsageError("a MapFile is a folder of two files, so it cannot be a single file or standard output")
 
     def open(self, create: Create, memory: int) -> PartWriter:
         assert self.writables[0]

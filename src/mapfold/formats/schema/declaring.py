@@ -13,7 +13,7 @@ from mapfold.errors import UsageError
 from mapfold.formats.schema.types import MAX_DEPTH, NO_FIELDS, UNKNOWN, Type
 from mapfold.formats.schema.values import KINDS
 
-# A mapping of names to types, a dataclass, a NamedTuple, a TypedDict or a pyarrow schema.
+# A mapping of names to types, a dataclass, a NamedTuple, a TypedDict, a pyarrow schema or "id:int,name:str".
 Schema = Any
 
 
@@ -21,6 +21,8 @@ def declared(schema: Schema | None) -> Type:
     """The type of a row. What the schema leaves open, such as a Decimal's scale, is not yet settled."""
     if schema is None:
         return NO_FIELDS
+    if isinstance(schema, str):
+        schema = _from_text(schema)
     if _is_arrow(schema) and isinstance(schema, sys.modules["pyarrow"].Schema):
         from mapfold.formats.schema.arrow import from_arrow_fields
 
@@ -32,6 +34,21 @@ def declared(schema: Schema | None) -> Type:
     if not row.children:
         raise UsageError("the schema has no columns; name some, or leave it out to have them inferred")
     return row
+
+
+def _from_text(text: str) -> dict[str, Any]:
+    """Such as "id:int,name:str", for the command line. A name by itself leaves its type to be inferred."""
+    types = {kind.__name__.lower(): kind for kind in KINDS if kind is not NoneType}
+    annotations: dict[str, Any] = {}
+    for column in text.split(","):
+        name, _, kind = (part.strip() for part in column.partition(":"))
+        if not name or name in annotations or (kind and kind.lower() not in types):
+            raise UsageError(
+                f"write the schema as different columns, such as id:int,name:str, not {column!r}; "
+                f"the types are {', '.join(types)}"
+            )
+        annotations[name] = types.get(kind.lower(), Any)
+    return annotations
 
 
 def _is_arrow(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple, cast
 
@@ -10,7 +11,7 @@ from mapfold.errors import UsageError
 from mapfold.storage.compression import frames, members
 from mapfold.storage.compression.streams import CompressedWriter, Compressor, Corrupt, Read
 
-__all__ = ["CODECS", "TYPICAL_RATIO", "Codec", "Corrupt", "codec_for", "codec_named"]
+__all__ = ["CODECS", "TYPICAL_RATIO", "Codec", "Corrupt", "codec_for", "codec_named", "compression_for", "name_of"]
 
 # Only for choosing splits and partitions: about what text gains.
 TYPICAL_RATIO = 4
@@ -67,3 +68,14 @@ def codec_named(name: str) -> Codec:
 def codec_for(name: str) -> Codec | None:
     _, dot, extension = name.rpartition(".")
     return _BY_EXTENSION.get(extension.lower()) if dot else None
+
+
+def name_of(compression: str | None) -> str | None:
+    """The codec's own name, for any spelling of it. None for "none"."""
+    return None if not compression or str(compression).lower() == "none" else codec_named(compression).name
+
+
+def compression_for(path: str | os.PathLike[str], compression: str | None) -> str | None:
+    """The one that was asked for, or else the one that an output's name implies."""
+    codec = codec_for(os.fspath(path).rstrip("/"))
+    return compression or (codec.name if codec else None)

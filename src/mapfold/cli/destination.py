@@ -1,0 +1,105 @@
+"""Where a command's records go: `-o`, and the options that say in what form."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from mapfold.cli.formats import add_output_options, converted, output_format
+from mapfold.driver.events import JobResult
+from mapfold.errors import UsageError
+from mapfold.formats.database.urls import is_database_url
+from mapfold.formats.output import LineFormat, OutputFormat
+from mapfold.storage.compression import CODECS
+from mapfold.writes import Layout, Writes, write_named
+
+_ONLY_FOR_FILES = ("single_file", "partition_by", "no_empty_parts")
+
+
+def add_destination_options(parser: argparse.ArgumentParser, default_format: str = "text") -> argparse._ArgumentGroup:
+    group = add_output_options(parser, f"by the output's extension, or {default_format}")
+    add = group.add_argument
+    add("-o", "--output", metavar="DIR", help="a new folder, or a database URL (default: standard output)")
+    add("--overwrite", action="store_true", help="replace an earlier job's output, once the new one is complete")
+    add("--append", action="store_true", help="add to a database's table, which -O table=NAME names")
+    add("--compression", metavar="NAME", help=f"{', '.join(codec.name for codec in CODECS)} or none")
+    add("--single-file", action="store_true", help="write one file, instead of a folder of parts")
+    add("--partition-by", metavar="FIELD", action="append", help="put each row in a folder named FIELD=VALUE")
+    add("--no-empty-parts", action="store_true", help="leave out the parts that have no record")
+    return group
+
+
+class Destination:
+    """Make it before the job starts, so that bad options are refused at once.
+
+    Args:
+        declared: The job's own format, which the command line overrides: a name, an OutputFormat, or for named
+            outputs a mapping to those.
+        default_format: For when neither they nor the output's extension name one.
+    """
+
+    def __init__(self, given: argparse.Namespace, declared: Any = None, default_format: str = "text") -> None:
+        self._given = given
+        self._path: str | None = None if given.output == "-" else given.output
+        self._is_database = is_database_url(self._path)
+        if self._is_database:
+            self._refuse("is for files, not for a database", *_ONLY_FOR_FILES, "compression", "output_format", "resume")
+            self._table_options = converted(_table_options, dict(given.output_options or ()), "a database")
+            if "table" not in self._table_options:
+                raise UsageError("name the database's table with -O table=NAME")
+            return
+        self._refuse("is for a database's table; files are only ever replaced, with --overwrite", "append")
+
+        def chosen(declared: Any) -> OutputFormat:
+            return output_format(given, self._path, given.compression, declared, default_format)
+
+        by_name = declared if isinstance(declared, Mapping) else {}
+        self._formats = {name: chosen(format) for name, format in by_name.items()}
+        self._format = chosen(None if by_name else declared)
+        if self._path is None:
+            if getattr(given, "resume", False):
+                raise UsageError("only a job that writes a folder can be resumed; add -o DIR")
+            self._refuse("needs an output; add -o DIR", "partition_by")
+            if not isinstance(self._format, LineFormat):
+                self._format.check_single_file("-")
+            if sys.stdout.isatty() and (not isinstance(self._format, LineFormat) or self._format.compression):
+                raise UsageError("binary output is not written to a terminal; add -o DIR, or redirect it")
+
+    def write(self, outputs: Writes | Mapping[str, Writes]) -> JobResult:
+        """Runs the job, on the current engine."""
+        given = self._given
+        result: JobResult
+        if not isinstance(outputs, Writes):
+            if self._path is None or self._is_database:
+                raise UsageError(f"the job has named outputs ({', '.join(map(str, outputs))}); write them with -o DIR")
+            formats = dict.fromkeys(outputs, self._format) | self._formats
+            result = write_named(self._path, outputs, formats, given.overwrite, **self._layout())
+        elif self._path is None:
+            result = outputs.write_stream(sys.stdout.buffer, self._only_format())
+        elif self._is_database:
+            options = self._table_options
+            result = outputs.write_database(self._path, overwrite=given.overwrite, append=given.append, **options)
+        else:
+            result = outputs.write(self._path, self._only_format(), given.overwrite, **self._layout())
+        return result
+
+    def _only_format(self) -> OutputFormat:
+        if self._formats:
+            raise UsageError("the job has formats for named outputs, so it must return a dictionary of Datasets")
+        return self._format
+
+    def _layout(self) -> Layout:
+        given = self._given
+        fields = given.partition_by and [name for names in given.partition_by for name in names.split(",")]
+        return Layout(single_file=given.single_file, empty_parts=not given.no_empty_parts, partition_by=fields)
+
+    def _refuse(self, reason: str, *options: str) -> None:
+        for option in options:
+            if getattr(self._given, option, None):
+                raise UsageError(f"--{option.replace('_', '-')} {reason}")
+
+
+def _table_options(table: str, schema: str | None = None) -> None:
+    """Its signature is what -O takes for a database."""
