@@ -30,6 +30,8 @@ if TYPE_CHECKING:
         read_text,
         read_xml,
     )
+    from mapfold.tables.opening import read_table
+    from mapfold.tables.table import Table
     from mapfold.task.broadcast import Broadcast, broadcast
     from mapfold.task.context import Context, context
     from mapfold.task.counters import counter
@@ -61,6 +63,7 @@ __all__ = [
     "RecordError",
     "Skipped",
     "Sum",
+    "Table",
     "Unreadable",
     "UsageError",
     "Write",
@@ -80,6 +83,7 @@ __all__ = [
     "read_mapfile",
     "read_parquet",
     "read_sequencefile",
+    "read_table",
     "read_text",
     "read_xml",
     "run",
@@ -102,6 +106,8 @@ _MODULES = (
     "dataset",
     "sources",
     "formats.hadoop.lookup",
+    "tables.table",
+    "tables.opening",
 )
 
 if not TYPE_CHECKING:

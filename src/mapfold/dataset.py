@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args
 
 from mapfold.aggregators import Aggregator
 from mapfold.engine import current_engine
@@ -19,6 +19,9 @@ from mapfold.task import operations
 from mapfold.task.combining import Fold
 from mapfold.task.program import Combining, CountRecords, Grouping, Hooks, How, KeepRecords, Step
 from mapfold.writes import Writes
+
+if TYPE_CHECKING:
+    from mapfold.tables.table import Table
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -45,6 +48,17 @@ class Dataset(Writes, Generic[T_co]):
     def map_partitions(self, function: Callable[[Iterator[T_co]], Iterable[U]]) -> Dataset[U]:
         """Calls the function once in each task, with an iterator over that task's records."""
         return self._then("map_partitions", function)
+
+    def map_batches(self, function: Callable[[Any], Any], schema: Any = None) -> Table:
+        """Calls the function with the rows as `pyarrow.RecordBatch`es, and makes a Table of what it returns or yields.
+
+        Args:
+            function: It gives an Arrow batch or table, a data frame, a dictionary of columns, or None.
+            schema: That of the result. Without one, a step that needs it computes and keeps the batches first.
+        """
+        from mapfold.tables.opening import as_table
+
+        return as_table(self).map_batches(function, schema)
 
     def map_values(self, function: Callable[[Any], Any]) -> Dataset[tuple[Any, Any]]:
         """`(key, function(value))` from each pair. Unlike `map`, it lets the planner rely on the keys."""

@@ -51,7 +51,7 @@ class Shares(NamedTuple):
         frame = max(KB, min(memory // 512, 128 * KB))
         hold = memory // 8 if may_skip else 0
         free = max(frame, memory - 2 * hold - (8 + 4 * len(inner)) * frame)  # A few frames are on their way.
-        holders = sum(step.holds_data for owner in (program, *inner) for step in owner.steps)
+        holders = sum(step.holds_data for steps in (program.steps, *(side.steps for side in inner)) for step in steps)
         unit = free // max(1, merges + 3 * collectors + 12 * holders)
         return cls(frame, unit, 3 * unit, hold // (1 + len(inner)), 12 * unit if holders else 0)
 
