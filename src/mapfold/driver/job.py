@@ -265,7 +265,9 @@ class Job:
 
     def _manifests(self, output: Output, parts: Sequence[Part]) -> dict[str, bytes]:
         endings = [stage.program.output for stage in self._plan.stages]
-        formats = {e.folder: e.format for e in endings if isinstance(e, WriteParts) and self._outputs[e.output] is output}
+        formats = {
+            e.folder: e.format for e in endings if isinstance(e, WriteParts) and self._outputs[e.output] is output
+        }
         made = {
             folder + TABLE_MANIFEST: format.manifest([part for part in parts if part.name.startswith(folder)])
             for folder, format in formats.items()

@@ -16,7 +16,9 @@ TABLE_MANIFEST = "_table.json"
 EXTRAS = (BAD_RECORDS,)
 
 # Hadoop and Spark put a hidden checksum beside each file, and Finder leaves its own trace.
-_JOB_FILE = re.compile(rf"\.?(part-([mr]-)?\d{{5,}}([.-].*)?|{SUCCESS}(\.crc)?|{BAD_RECORDS}|{TABLE_MANIFEST})|\.DS_Store")
+_JOB_FILE = re.compile(
+    rf"\.?(part-([mr]-)?\d{{5,}}([.-].*)?|{SUCCESS}(\.crc)?|{BAD_RECORDS}|{TABLE_MANIFEST})|\.DS_Store"
+)
 _MAP_FILE_MEMBER = re.compile(r"/\.?(data|index)(\.crc)?$")
 
 

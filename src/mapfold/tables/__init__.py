@@ -1,0 +1,33 @@
+"""Tables: Arrow batches as records, with DuckDB for a task's local work."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mapfold.tables.duck import Spool, connect, quote
+    from mapfold.tables.manifest import Manifest, read_manifest
+    from mapfold.tables.opening import InputLayout, as_table, from_batches, input_layout, read_table
+    from mapfold.tables.table import Table
+
+__all__ = [
+    "InputLayout",
+    "Manifest",
+    "Spool",
+    "Table",
+    "as_table",
+    "connect",
+    "from_batches",
+    "input_layout",
+    "quote",
+    "read_manifest",
+    "read_table",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Names load on first use, so that a worker never imports the driver."""
+        for module in ("duck", "manifest", "table", "opening") if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

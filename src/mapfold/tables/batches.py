@@ -1,0 +1,197 @@
+"""Record batches: their sizes, their bytes and their rows.
+
+Where a batch ends follows from the data alone and never from the memory budget, so that a function of whole batches
+gives one answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from mapfold.errors import RecordError
+from mapfold.formats.schema.arrow import with_leaves
+from mapfold.formats.schema.columns import check_columns
+from mapfold.kernel.misuse import preview
+from mapfold.sizes import MB
+from mapfold.tables.arrow import Array, ArrowTable, DataType, RecordBatch, Schema, pa, pc
+
+BATCH_BYTES = 2 * MB
+BATCH_ROWS = 65_536
+WIDE_INTEGER = pa.decimal128(38, 0)  # How DuckDB hands over its 128-bit integers, such as a sum.
+_ROWS_AT_ONCE = 1024  # As Python objects, which take ten times the space.
+
+
+def encode(batch: RecordBatch) -> bytes:
+    """Unlike a pickle, this holds only a slice's own rows."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return bytes(sink.getvalue())
+
+
+def decode(encoded: bytes) -> RecordBatch:
+    return pa.ipc.open_stream(encoded).read_next_batch()
+
+
+def empty(schema: Schema) -> RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def joined(batches: Sequence[RecordBatch]) -> RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def gathered(batches: Iterable[RecordBatch], size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
+    """Small neighbours become one batch. Empty ones are left out."""
+    held: list[RecordBatch] = []
+    held_size = 0
+    for batch in batches:
+        if not batch.num_rows:
+            continue
+        batch_size = batch.nbytes
+        if held and (held_size + batch_size > size or batch.schema != held[0].schema):
+            yield joined(held)
+            held, held_size = [], 0
+        held.append(batch)
+        held_size += batch_size
+    if held:
+        yield joined(held)
+
+
+def sliced(batch: RecordBatch, size: int = BATCH_BYTES) -> Iterator[RecordBatch]:
+    """A batch of more than twice the size comes in pieces."""
+    count, step = batch.num_rows, max(1, batch.num_rows * size // (batch.nbytes + 1))
+    if count <= 2 * step:
+        yield batch
+    else:
+        yield from (batch.slice(start, step) for start in range(0, count, step))
+
+
+def as_batches(given: Any) -> Iterator[RecordBatch]:
+    """From whatever a user's function may give for some rows."""
+    if isinstance(given, pa.RecordBatch):
+        yield from sliced(given)
+    elif isinstance(given, pa.Table):
+        for batch in given.to_batches() or [empty(given.schema)]:
+            yield from sliced(batch)
+    elif isinstance(given, Mapping):
+        yield from as_batches(pa.table(dict(given)))
+    elif type(given).__module__.partition(".")[0] == "pandas" and hasattr(given, "columns"):
+        # An index with a name, as `groupby` leaves, is data.
+        frame = given.reset_index() if any(name is not None for name in given.index.names) else given
+        yield from as_batches(pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata())
+    elif hasattr(given, "__arrow_c_stream__"):
+        yield from _read_all(pa.RecordBatchReader.from_stream(given))
+    elif isinstance(given, Iterator | list):
+        for member in given:
+            yield from as_batches(member)
+    elif given is not None:
+        raise RecordError(
+            "a batch must be an Arrow batch or table, a data frame or a dictionary of columns, "
+            f"not {preview(given)}; for other records, use table.batches.map()"
+        )
+
+
+def _read_all(reader: Any) -> Iterator[RecordBatch]:
+    batch = None
+    for batch in reader:
+        yield from sliced(batch)
+    if batch is None:
+        yield empty(reader.schema)
+
+
+def plain_type(type: DataType) -> DataType:
+    """One spelling for the types that differ only in their layout in memory."""
+
+    def plain_leaf(leaf: DataType) -> DataType:
+        if pa.types.is_dictionary(leaf):
+            return plain_type(leaf.value_type)
+        if leaf in (pa.large_string(), pa.string_view()):
+            return pa.string()
+        return pa.binary() if leaf in (pa.large_binary(), pa.binary_view()) else leaf
+
+    return with_leaves(type, plain_leaf)
+
+
+def plain_schema(schema: Schema) -> Schema:
+    return pa.schema((field.name, plain_type(field.type)) for field in schema)
+
+
+def conformed(batch: RecordBatch, schema: Schema, may_lack: bool = False) -> RecordBatch:
+    """With the schema's columns, by name, and its types. With `may_lack`, a missing column is all NULL."""
+    if batch.schema.equals(schema):
+        return batch
+    names = batch.schema.names
+    if not may_lack and sorted(names) != sorted(schema.names):
+        raise RecordError(f"the batch has the columns {preview(names)}, but the schema has {preview(schema.names)}")
+    columns = []
+    for field in schema:
+        column = batch.column(field.name) if field.name in names else pa.nulls(batch.num_rows, field.type)
+        try:
+            columns.append(column if column.type == field.type else column.cast(field.type))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            raise RecordError(f"the column {field.name!r} cannot become {field.type}: {error}") from None
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def path_of(name: str, schema: Schema, source: str = "the table") -> tuple[str, ...]:
+    """The column, and the fields within it, that a name such as `user.address.city` stands for."""
+    paths = {".".join(path): path for path in _paths(schema, ())} if name not in schema.names else {}
+    if name not in paths:
+        check_columns([name], [*schema.names, *(known for known in paths if len(paths[known]) > 1)], source)
+    return paths.get(name, (name,))
+
+
+def _paths(fields: Iterable[Any], prefix: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for field in fields:
+        yield (path := (*prefix, field.name))
+        if pa.types.is_struct(field.type):
+            yield from _paths(field.type, path)
+
+
+def column_at(batch: RecordBatch, path: Sequence[str]) -> Array:
+    column = batch.column(path[0])
+    return pc.struct_field(column, list(path[1:])) if path[1:] else column
+
+
+def projected(paths: Mapping[str, Sequence[str]], batch: RecordBatch) -> RecordBatch:
+    return pa.RecordBatch.from_arrays([column_at(batch, path) for path in paths.values()], list(paths))
+
+
+def with_narrow_integers(table: ArrowTable) -> ArrowTable:
+    """For data frames, in which a 128-bit integer would be an object."""
+    for place, field in enumerate(table.schema):
+        if field.type == WIDE_INTEGER:
+            with suppress(pa.ArrowInvalid):
+                table = table.set_column(place, field.name, table.column(place).cast(pa.int64()))
+    return table
+
+
+def rows_of(batch: RecordBatch) -> Iterator[dict[str, Any]]:
+    names = batch.schema.names
+    for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
+        columns = map(python_values, names, batch.slice(start, _ROWS_AT_ONCE).columns)
+        yield from [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def python_values(name: str, column: Array) -> list[Any]:
+    if column.type == WIDE_INTEGER:
+        return [None if value is None else int(value) for value in column.to_pylist()]
+    try:
+        if (wanted := with_leaves(column.type, _in_microseconds)) != column.type:
+            column = pa.concat_arrays([column]).cast(wanted)  # A slice of a list would cast the other rows too.
+        return list(column.to_pylist(maps_as_pydicts="strict" if "map<" in str(column.type) else None))
+    except (ValueError, OverflowError, KeyError, TypeError) as error:
+        raise RecordError(
+            f"the column {name!r} has a value that Python cannot hold ({error}); cast it, or use to_arrow()"
+        ) from None
+
+
+def _in_microseconds(leaf: DataType) -> DataType:
+    if getattr(leaf, "unit", None) != "ns":
+        return leaf
+    if pa.types.is_timestamp(leaf):
+        return pa.timestamp("us", leaf.tz)
+    return pa.time64("us") if pa.types.is_time(leaf) else pa.duration("us")

@@ -1,0 +1,206 @@
+"""DuckDB within a task's memory, and a way to hand it more rows than that memory holds."""
+
+from __future__ import annotations
+
+import datetime as dt
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from decimal import Decimal
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self
+from uuid import UUID
+
+from mapfold.errors import RecordError, UsageError
+from mapfold.extras import require
+from mapfold.sizes import MB
+from mapfold.storage.scratch import writing
+from mapfold.task.context import context
+
+if TYPE_CHECKING:
+    from mapfold.tables.arrow import RecordBatch, Schema
+
+duckdb = require("duckdb", "tables")
+
+Connection = Any
+
+LEAST_MEMORY = 64 * MB  # With less, DuckDB cannot hold the blocks that it needs in order to spill.
+RESULT_ROWS = 32_768
+_USUAL_GRANT = 256 * MB  # Where there is no grant: in the driver, and in a function of one batch.
+_CONSTANT_TYPES = {float: "DOUBLE", dt.datetime: "TIMESTAMP", dt.date: "DATE", dt.time: "TIME", UUID: "UUID"}
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,  # A table's name must never find one of the caller's variables.
+}
+
+
+def quote(name: str) -> str:
+    """A name as SQL writes it, whatever characters it holds."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def quote_path(path: Sequence[str]) -> str:
+    return quote(path[0]) + "".join(f"[{literal(field)}]" for field in path[1:])
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def granted_memory() -> int:
+    return context().memory or _USUAL_GRANT
+
+
+@contextmanager
+def connect(memory: int | None = None, threads: int = 1, scratch: str | None = None) -> Iterator[Connection]:
+    """A private DuckDB in UTC, which spills to the task's scratch folder and never downloads an extension.
+
+    Args:
+        memory: In bytes. By default five eighths of `context().memory`, which leaves room for a Spool and a result.
+    """
+    limit = max(LEAST_MEMORY, granted_memory() * 5 // 8 if memory is None else memory)
+    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=scratch or context().scratch) as spills:
+        settings = {**_SETTINGS, "threads": threads, "memory_limit": f"{limit}B", "temp_directory": spills}
+        with closing(duckdb.connect(config=settings)) as connection:
+            connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield connection
+
+
+@contextmanager
+def explaining(kind: type[Exception] = RecordError) -> Iterator[None]:
+    """DuckDB's errors as mapfold's. Those that it raises through an Arrow stream come as OSError."""
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:
+        if isinstance(error, duckdb.InterruptException):
+            raise KeyboardInterrupt from None
+        if getattr(error, "errno", None):
+            raise
+        if (message := str(error).strip()).startswith("Out of Memory"):
+            message = f"{message.splitlines()[0]}; raise --memory, or lower --workers or --split-size"
+        raise kind(message) from None
+
+
+@contextmanager
+def describing(schemas: Mapping[str, Schema]) -> Iterator[Connection]:
+    """A connection with empty tables, for the driver's questions about types and constants."""
+    with closing(_describer(os.getpid()).cursor()) as connection, explaining(UsageError):
+        for name, schema in schemas.items():
+            connection.register(name, Spool(schema))
+        yield connection
+
+
+@cache
+def _describer(process: int) -> Connection:
+    """Starting a DuckDB takes a hundred times as long as such a question."""
+    connection = duckdb.connect(config={**_SETTINGS, "threads": 1, "temp_directory": ""})
+    return connection.execute("SET GLOBAL TimeZone = 'UTC'")
+
+
+def evaluate(*expressions: str) -> tuple[Any, ...]:
+    with describing({}) as connection:
+        return tuple(connection.execute(f"SELECT {', '.join(expressions)}").fetchone())
+
+
+def sql_types(schema: Schema) -> list[str]:
+    with describing({"described": schema}) as connection:
+        return list(map(str, connection.table("described").types))
+
+
+def constant(value: Any) -> str:
+    """A Python value as SQL."""
+    if isinstance(value, str):
+        return f"({' || chr(0) || '.join(map(literal, value.split(chr(0))))})" if "\0" in value else literal(value)
+    if value is None or isinstance(value, int):
+        return "NULL" if value is None else f"({value})"
+    if isinstance(value, Decimal) and value.is_finite():
+        return f"({value:f})"
+    if isinstance(value, bytes):
+        return f"from_hex('{value.hex()}')"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(constant, value))}]"
+    if isinstance(value, dt.timedelta):
+        return f"to_microseconds({value // dt.timedelta(microseconds=1)})"
+    for kind, name in _CONSTANT_TYPES.items():
+        if isinstance(value, kind):
+            return f"CAST({literal(str(value))} AS {name}{'TZ' * bool(getattr(value, 'tzinfo', None))})"
+    raise UsageError(f"SQL has no value for {value!r}; give a number, text, a date or a list of those")
+
+
+def results(connection: Connection, query: str) -> Iterator[RecordBatch]:
+    from mapfold.tables.batches import as_batches
+
+    with explaining():
+        yield from as_batches(connection.sql(query).to_arrow_reader(RESULT_ROWS))
+
+
+class Spool:
+    """Batches of one schema that can be read any number of times, by iterating or through `connection.register`.
+
+    They stay in memory up to `memory` bytes, by default a quarter of `context().memory`, and go to a scratch file
+    beyond that. Use it in a `with` block.
+    """
+
+    def __init__(self, schema: Schema, batches: Iterable[RecordBatch] = (), memory: int | None = None) -> None:
+        self.schema = schema
+        self.rows = self.size = 0
+        self._memory = granted_memory() // 4 if memory is None else memory
+        self._held: list[RecordBatch] = []
+        self._files: list[str] = []
+        self._cleanup = ExitStack()
+        self._held_size = 0
+        try:
+            for batch in batches:
+                self.add(batch)
+        except BaseException:
+            self.close()
+            raise
+
+    def add(self, batch: RecordBatch) -> None:
+        from mapfold.tables.batches import conformed
+
+        self._held.append(batch := conformed(batch, self.schema))
+        self.rows += batch.num_rows
+        self.size += (size := batch.nbytes)
+        self._held_size += size
+        if self._held_size > self._memory:
+            self._spill()
+
+    def close(self) -> None:
+        self._held = []
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[RecordBatch]:
+        from mapfold.tables.arrow import pa
+
+        for path in self._files:
+            with pa.OSFile(path) as file:
+                yield from pa.ipc.open_stream(file)
+        yield from self._held
+
+    def __arrow_c_schema__(self) -> Any:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        from mapfold.tables.arrow import pa
+
+        return pa.RecordBatchReader.from_batches(self.schema, iter(self)).__arrow_c_stream__(requested_schema)
+
+    def _spill(self) -> None:
+        from mapfold.tables.arrow import pa
+
+        descriptor, path = tempfile.mkstemp(prefix="mapfold-spool-", dir=context().scratch)
+        self._cleanup.callback(os.unlink, path)
+        with writing(path), open(descriptor, "wb") as file, pa.ipc.new_stream(file, self.schema) as writer:
+            for batch in self._held:
+                writer.write_batch(batch)
+        self._files.append(path)
+        self._held, self._held_size = [], 0

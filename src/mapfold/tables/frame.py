@@ -1,0 +1,106 @@
+"""A table once its input has been looked at: a plan whose records are batches, and what is known about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mapfold.dataset import Dataset
+from mapfold.engine import current_engine
+from mapfold.errors import InputError, UsageError
+from mapfold.plan import logical
+from mapfold.plan.endings import Target
+from mapfold.settings import partition_count
+from mapfold.sizes import MB
+from mapfold.tables import batches, steps
+from mapfold.tables.arrow import ArrowTable, RecordBatch, Schema, pa
+from mapfold.task.program import CountRecords, Step
+
+if TYPE_CHECKING:
+    from mapfold.tables.scan import Scan
+
+_PARTITION_BYTES = 64 * MB
+_SMALLEST_PARTITION = 4 * MB
+_USUAL_PARTITIONS, _MOST_PARTITIONS = 8, 1024
+
+
+class Frame(NamedTuple):
+    node: logical.Node
+    schema: Schema  # None if only running a user's function can tell.
+    size: int  # An estimate of the bytes in its batches.
+    scan: Scan | None = None  # If the node does no more than this, which can still be narrowed.
+
+    @classmethod
+    def union(cls, frames: Sequence[Frame]) -> Frame:
+        schema = None
+        if all(frame.schema is not None for frame in frames):
+            schema = common_schema(frame.schema for frame in frames)
+            frames = [frame if frame.schema == schema else frame.conformed(schema) for frame in frames]
+        return cls(logical.Union(*(frame.node for frame in frames)), schema, sum(frame.size for frame in frames))
+
+    def conformed(self, schema: Schema) -> Frame:
+        conform = partial(batches.conformed, schema=schema, may_lack=True)
+        return self.each(conform, "give all batches one schema", schema)
+
+    def each(self, function: Callable[[RecordBatch], Any], label: str, schema: Schema | None) -> Frame:
+        return Frame(logical.PerRecord(self.node, Step("map", function, label)), schema, self.size)
+
+    def through(
+        self,
+        function: Callable[[Iterator[Any]], Iterable[Any]],
+        label: str,
+        schema: Schema | None,
+        holds_data: bool = False,
+    ) -> Frame:
+        """Passes all of each task's batches to one call."""
+        step = Step("map_partitions", function, label, holds_data)
+        return Frame(logical.PerRecord(self.node, step), schema, self.size)
+
+    def encoded(self) -> Dataset[bytes]:
+        return Dataset(logical.PerRecord(self.node, Step("map", batches.encode, "encode the batches")))
+
+    def cached(self) -> Frame:
+        return Frame(decoded(self.encoded().cache()), self.schema, self.size)
+
+    def to_arrow(self) -> ArrowTable:
+        found = list(map(batches.decode, self.encoded()))
+        schema = common_schema(batch.schema for batch in found) if self.schema is None else self.schema
+        return pa.Table.from_batches([batches.conformed(batch, schema, may_lack=True) for batch in found], schema)
+
+    def typed(self) -> Frame:
+        """With a schema. If there is none yet, the batches are computed and kept, so as to see all of theirs."""
+        if self.schema is not None:
+            return self
+        kept = self.cached()
+        found = kept.through(steps.schemas_and_size, "find the schema", None)
+        summaries: list[tuple[list[Schema], int]] = Dataset(found.node).collect()
+        schema = common_schema(schema for schemas, _ in summaries for schema in schemas)
+        if not schema.names:
+            raise UsageError("the function gave no batch, so the table's columns are not known; give schema=")
+        return kept.conformed(schema)._replace(size=sum(size for _, size in summaries))
+
+
+def decoded(encoded: Dataset[bytes]) -> logical.Node:
+    return logical.PerRecord(encoded.node, Step("map", batches.decode, "decode the batches"))
+
+
+def common_schema(schemas: Iterable[Schema]) -> Schema:
+    """Has every column of each, in a type that holds them all."""
+    distinct = list(dict.fromkeys(map(batches.plain_schema, schemas)))
+    try:
+        return pa.unify_schemas(distinct or [pa.schema([])], promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise InputError(f"the parts of the table do not fit one schema: {error}") from None
+
+
+def estimated_size(node: logical.Node) -> int:
+    """The bytes of input behind any Dataset."""
+    stages = current_engine().plan([Target(node, CountRecords())]).stages
+    return sum(reading.size for stage in stages for reading in stage.readings)
+
+
+def partitions_for(asked: int | None, size: int) -> int:
+    """Each task starts a DuckDB, so partitions are fewer and larger than those of a shuffle of pairs."""
+    by_size = max(min(_USUAL_PARTITIONS, -(-size // _SMALLEST_PARTITION)), -(-size // _PARTITION_BYTES), 1)
+    return partition_count(asked) or current_engine().settings.partitions or min(by_size, _MOST_PARTITIONS)

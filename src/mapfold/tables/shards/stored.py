@@ -1,0 +1,153 @@
+"""One table over any number of databases. Each database does as much of a query as it can do faithfully."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from mapfold.engine import current_engine
+from mapfold.errors import InputError, UsageError
+from mapfold.formats.base import Split
+from mapfold.formats.database.input import DatabaseSource
+from mapfold.formats.database.urls import database_at
+from mapfold.formats.schema.columns import check_columns
+from mapfold.kernel.misuse import preview
+from mapfold.tables.arrow import DataType, Schema, pa
+from mapfold.tables.conditions import Expression
+from mapfold.tables.frame import common_schema
+from mapfold.tables.reading.pieces import Target, Wishes
+from mapfold.tables.shards.dialects import ALIAS, Relation, Term, dialect_of, kind_of
+from mapfold.tables.shards.pieces import ShardPiece, Statement
+from mapfold.tables.shards.translating import Differs, Translator
+from mapfold.tables.stored import Condition, Stored
+
+_VALUE_BYTES = 12
+_MOST_AT_ONCE = 8  # Databases to inspect. They do the work, so it takes no core here.
+
+
+@dataclass
+class ShardOptions:
+    """As `read_database` has them."""
+
+    name = "database"
+    table: str | tuple[str, ...] | None = None
+    split_by: str | None = None
+    query: str | None = None
+    parameters: Sequence[Any] = ()
+
+
+class Shard:
+    def __init__(self, options: ShardOptions, url: str) -> None:
+        self._url = url
+        self._split_by = options.split_by
+        self.database = database = database_at(url)
+        self._dialect = dialect_of(database)
+        if options.table is not None and options.query is None:
+            parts = database.table_parts(options.table)
+            self.name = f"the table {database.quote_table(options.table)} of {database.name}"
+            source, table = database.quote_table(options.table), parts[0] if len(parts) == 1 else None
+        elif options.table is None and isinstance(options.query, str):
+            self.name, source, table = f"a query of {database.name}", f"({options.query.strip().rstrip(';')}\n)", None
+        else:
+            raise UsageError("to read a database, give either table= or query=")
+        self._relation = Relation(f"FROM {source} AS {ALIAS}", list(options.parameters), table)
+        self._snapshot = None
+        with database.explaining(InputError, f"read {self.name}"), database.snapshot() as (connection, snapshot):
+            columns, self.rows = self._dialect.inspect(connection, self._relation)
+            if self._dialect.scales_decimals:
+                self._snapshot = snapshot
+        check_columns([self._split_by] if self._split_by else None, [name for name, _ in columns], self.name)
+        self.columns = dict(columns)
+        self.schema = pa.schema((name, term.type) for name, term in columns)
+
+    def splits(self, target: Target, whole: Schema, terms: Sequence[Expression]) -> list[Split]:
+        translator = self._translator(whole)
+        pushed = [sql for term in terms if not target.origin and (sql := translator.condition(term))]
+        wanted = [name for name in target.schema.names if name in self.columns] or list(self.columns)[:1]
+        columns = {name: self.columns[name] for name in wanted}
+        size = self.rows * len(columns) * _VALUE_BYTES
+        if not self._split_by or target.origin:
+            return [(ShardPiece(self._statement(translator, columns, pushed), size, target),)]
+        statement = self._statement(translator, {**columns, "": self.columns[self._split_by]}, pushed)
+        names = [f"c{place}" for place in range(len(columns) + 1)]
+        source = DatabaseSource(self._url, None, names[-1], statement.sql, names[:-1], list(statement.values))
+        ranges = source.split(current_engine().plan_options().splitting).splits
+        return [(ShardPiece(statement._replace(columns=columns), each.size, target, each),) for (each,) in ranges]
+
+    def aggregated(
+        self, schema: Schema, whole: Schema, terms: Sequence[Expression], keys: Sequence[Any], calls: Sequence[Any]
+    ) -> Split | None:
+        """Rows of the keys and then the calls, or None if any part of that could not be left to the database."""
+        translator = self._translator(whole)
+        try:
+            made = [*map(translator.term, keys), *(translator.aggregate(call, self.rows) for call in calls)]
+        except Differs:
+            return None
+        pushed = [sql for term in terms if (sql := translator.condition(term))]
+        if len(pushed) < len(terms):
+            return None
+        statement = self._statement(translator, dict(zip(schema.names, made, strict=True)), pushed, len(keys))
+        return (ShardPiece(statement, self.rows * _VALUE_BYTES, Target(schema)),)
+
+    def _translator(self, whole: Schema) -> Translator:
+        faithful = {name: term for name, term in self.columns.items() if _keeps_meaning(term, whole.field(name).type)}
+        return Translator(self._dialect, faithful, self._relation.parameters)
+
+    def _statement(
+        self, translator: Translator, columns: Mapping[str, Term], conditions: Sequence[str], keys: int = 0
+    ) -> Statement:
+        selected = ", ".join(f"{term.sql} AS c{place}" for place, term in enumerate(columns.values()))
+        sql = f"SELECT {selected} {self._relation.sql}"
+        sql += f" WHERE {' AND '.join(conditions)}" * bool(conditions)
+        sql += f" GROUP BY {', '.join(map(str, range(1, keys + 1)))}" * bool(keys)
+        return Statement(self.database, self.name, sql, translator.values, dict(columns), self._snapshot)
+
+
+def _keeps_meaning(term: Term, type: DataType) -> bool:
+    """Whether the shard's values are those of the whole table's column, which may have another type."""
+    return bool(term.type == type) or term.kind == kind_of(type) == "exact"
+
+
+class ShardedTable(Stored):
+    def __init__(self, urls: Sequence[str], options: ShardOptions, wishes: Wishes) -> None:
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
+            self.shards = shards = list(threads.map(partial(Shard, options), urls))
+        for place, shard in enumerate(shards):
+            if shard.name in (earlier.name for earlier in shards[:place]):
+                raise UsageError(f"{shard.name} is named twice, so its rows would count twice")
+            if set(shard.columns) != set(shards[0].columns):
+                raise InputError(
+                    f"{shard.name} has the columns {preview(list(shard.columns))}, but {shards[0].name} has "
+                    f"{preview(list(shards[0].columns))}; choose the common ones with query="
+                )
+        self.name = shards[0].name + f" and {len(shards) - 1} more" * (len(shards) > 1)
+        self.paths = [path for shard in shards for path in shard.database.paths]
+        typed = (pa.schema((f.name, wishes.type_of(f.name) or f.type) for f in shard.schema) for shard in shards)
+        found = pa.schema((f.name, pa.string() if f.type == pa.null() else f.type) for f in common_schema(typed))
+        self.schema = wishes.schema(found, self.name)
+        self.size = sum(shard.rows for shard in shards) * len(found) * _VALUE_BYTES
+        self._target = Target(self.schema, wishes.origin)
+
+    def splits(self, columns: Sequence[str], conditions: Sequence[Condition]) -> list[Split]:
+        target, terms = self._target.narrowed(columns), [term for each in conditions for term in each.terms]
+        return [split for shard in self.shards for split in shard.splits(target, self.schema, terms)]
+
+    def aggregated(
+        self, schema: Schema, conditions: Sequence[Condition], keys: Sequence[Any], calls: Sequence[Any]
+    ) -> tuple[list[Split], Stored | None]:
+        terms = [term for condition in conditions for term in condition.terms]
+        if self._target.origin or not all(condition.terms for condition in conditions):
+            return [], self
+        splits = [shard.aggregated(schema, self.schema, terms, keys, calls) for shard in self.shards]
+        rest = copy.copy(self)
+        rest.shards = [shard for shard, split in zip(self.shards, splits, strict=True) if split is None]
+        rest.name = ", ".join(shard.name for shard in rest.shards)
+        return list(filter(None, splits)), rest if rest.shards else None
+
+    def describe(self, splits: Sequence[Split]) -> list[str]:
+        pieces = (piece for split in splits for piece in split if isinstance(piece, ShardPiece))
+        return list({f"in {piece.statement.database.name}: {piece.statement.sql}": None for piece in pieces})

@@ -1,0 +1,103 @@
+"""The interface between a table and the place where its rows are stored."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable
+from mapfold.tables.arrow import Schema
+
+FILE, LINE = "_file", "_line"  # The columns that `origin=True` adds.
+
+
+class Comparison(NamedTuple):
+    """Something that every wanted row meets. The values are of the column's own type."""
+
+    column: str
+    operator: Literal["in", "<", "<=", ">", ">=", "null", "not null"]
+    values: tuple[Any, ...] = ()
+
+
+class Condition(NamedTuple):
+    sql: str
+    columns: frozenset[str]  # Those that it looks at.
+    comparisons: tuple[Comparison, ...] = ()  # Some of what it implies.
+    terms: tuple[Any, ...] = ()  # Its conjuncts as sqlglot has them, if that could read it.
+
+
+class Buckets(NamedTuple):
+    """The rows are stored in this many parts, by the hash of these columns."""
+
+    columns: tuple[str, ...]
+    number: int
+
+
+class Stored(ABC):
+    """Rows at rest, as they were when their schema was found."""
+
+    name: str
+    schema: Schema
+    size: int  # An estimate of the bytes in its batches.
+    format = "database"
+    separator: str | None = None
+    rows: int | None = None
+    buckets: Buckets | None = None
+    paths: Sequence[str] = ()  # That an output must keep clear of.
+
+    @abstractmethod
+    def splits(self, columns: Sequence[str], conditions: Sequence[Condition]) -> list[Split]:
+        """Their records are batches of these columns. They may leave out rows that fail a condition."""
+
+    def bucket_splits(self, columns: Sequence[str], conditions: Sequence[Condition], count: int) -> list[Split]:
+        """If there are `buckets`. Split N has the rows of partition N among `count`, which divides their number."""
+        raise NotImplementedError
+
+    def aggregated(
+        self, schema: Schema, conditions: Sequence[Condition], keys: Sequence[Any], calls: Sequence[Any]
+    ) -> tuple[list[Split], Stored | None]:
+        """Splits in which the store itself groups the rows that meet the conditions, and the rows that it cannot."""
+        return [], self
+
+    def describe(self, splits: Sequence[Split]) -> list[str]:
+        """For `explain`: what the store does, or is spared, in these splits."""
+        return []
+
+    def size_of(self, columns: Sequence[str]) -> int:
+        return self.size * len(columns) // max(1, len(self.schema))
+
+
+class ListedSource(Source):
+    """Splits whose records are batches."""
+
+    def __init__(self, description: str, splits: Sequence[Split], paths: Sequence[str]) -> None:
+        self._description = description
+        self._splits = list(splits) or [()]
+        self._paths = paths
+
+    def split(self, options: SplitOptions) -> Splits:
+        return Splits(self._splits, sum(piece.size for split in self._splits for piece in split), self._paths)
+
+    def describe(self) -> str:
+        return self._description
+
+
+class FirstRows(Piece):
+    """For a trial run. The engine's own limit counts records, and a whole batch is one."""
+
+    def __init__(self, pieces: Sequence[Piece], limit: int) -> None:
+        self._pieces = pieces
+        self._limit = limit
+        self.name, self.path, self.unit = pieces[0].name, pieces[0].path, pieces[0].unit
+        self.size = pieces[0].size
+
+    def read(self, on_read: Callable[[int], None]) -> Iterator[Batch | Unreadable]:
+        left = self._limit
+        for item in (item for piece in self._pieces for item in piece.read(on_read)):
+            if not left:
+                return
+            if isinstance(item, Batch) and item.records:
+                item = item._replace(records=[item.records[0].slice(0, left)])
+                left -= item.records[0].num_rows
+            yield item

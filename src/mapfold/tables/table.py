@@ -1,0 +1,276 @@
+"""Table: a Dataset of rows that also works a batch of columns at a time."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, BinaryIO, TypeVar, Unpack
+from weakref import WeakKeyDictionary
+
+from mapfold.dataset import Dataset
+from mapfold.driver.events import JobResult
+from mapfold.engine import Engine, PathName, current_engine
+from mapfold.errors import UsageError
+from mapfold.formats import registry
+from mapfold.formats.csv_output import CsvOutput
+from mapfold.formats.output import OutputFormat
+from mapfold.formats.parquet.output import ParquetOutput
+from mapfold.formats.schema.columns import column_list
+from mapfold.kernel.misuse import function_name
+from mapfold.plan import logical
+from mapfold.settings import partition_count, whole_number
+from mapfold.tables import batches, exchange, indexing, ordering, scan, steps
+from mapfold.tables.arrow import ArrowTable, RecordBatch, Schema
+from mapfold.tables.csv_output import BatchCsvOutput
+from mapfold.tables.declaring import arrow_schema_of
+from mapfold.tables.frame import Frame, decoded, partitions_for
+from mapfold.tables.parquet_output import ROW_GROUP_ROWS, BatchParquetOutput, Index
+from mapfold.task.program import Step
+from mapfold.writes import Layout, Written
+
+T = TypeVar("T")
+Names = str | Sequence[str]
+
+
+class Table(Dataset[dict[str, Any]]):
+    """Made by `read_table`, `sql`, `as_table` or `map_batches`.
+
+    The methods of Dataset see its rows as dictionaries. Its own methods give another Table, and make no Python object
+    for any row. Its input is looked at when it is first used, once for each engine.
+    """
+
+    def __init__(self, build: Callable[[], Frame]) -> None:
+        self._recipe = recipe = _Recipe(build)
+        self.batches: Dataset[RecordBatch] = Dataset(logical.Deferred([], lambda planner: recipe.frame().node))
+        """The same rows, with a `pyarrow.RecordBatch` as each record. Some may be empty."""
+        super().__init__(logical.PerRecord(self.batches.node, Step("flat_map", batches.rows_of, "make rows")))
+
+    @property
+    def schema(self) -> Schema:
+        """As a `pyarrow.Schema`. Finding it may read the input, or run the steps that give no `schema=`."""
+        return self.frame(typed=True).schema
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.schema.names)
+
+    @property
+    def estimated_size(self) -> int:
+        """Roughly the bytes of its batches, judging by its input."""
+        return self.frame().size
+
+    def select(self, *columns: str) -> Table:
+        """Only these columns. A dotted name such as `user.city` reaches into a nested one."""
+        names = _names(columns)
+        return self._derive(lambda frame: scan.selected(frame, names))
+
+    def where(self, condition: str, *values: Any) -> Table:
+        """The rows for which a condition in SQL is true. Each `?` in it stands for the next value."""
+        from mapfold.tables.conditions import read_condition, with_values
+
+        if not isinstance(condition, str):
+            raise UsageError("where takes a condition in SQL, such as 'age > 30'; for a function, use filter()")
+        text = with_values(condition, values)
+        return self._derive(lambda frame: scan.where(frame, read_condition(text, frame.schema)))
+
+    def map_batches(self, function: Callable[[RecordBatch], Any], schema: Any = None) -> Table:
+        declared, label = arrow_schema_of(schema), f"map_batches {_checked_name(function)}"
+        step = Step("flat_map", partial(steps.map_batch, function, declared), label)
+        return self._derive(lambda frame: Frame(logical.PerRecord(frame.node, step), declared, frame.size), False)
+
+    def map_tasks(self, function: Callable[[Iterator[RecordBatch]], Any], schema: Any = None) -> Table:
+        """Calls the function once in each task, with all its batches. It may hold `context().memory` bytes."""
+        declared, label = arrow_schema_of(schema), f"map_tasks {_checked_name(function)}"
+        run = partial(steps.map_task, function, declared)
+        return self._derive(lambda frame: frame.through(run, label, declared, holds_data=True), False)
+
+    def summarize_tasks(self, function: Callable[[Iterator[RecordBatch]], T]) -> Dataset[T]:
+        """Like `map_tasks`, but the function returns one Python value, such as statistics for the driver."""
+        label = f"summarize_tasks {_checked_name(function)}"
+        return self.batches._with(Step("map_partitions", partial(steps.summarize_task, function), label, True))
+
+    def shuffle(
+        self,
+        by: Names | None = None,
+        partitions: int | None = None,
+        *,
+        to: str | Callable[[RecordBatch], Any] | None = None,
+    ) -> Table:
+        """Deals the rows out to tasks. Task N, as `context().task` has it, gets partition N, in input order.
+
+        Args:
+            by: Rows that are equal in these columns, NULLs included, go to the same task.
+            to: Instead, a column with each row's partition, which is dropped; or a function that gives a batch's.
+        """
+        partitions = partition_count(partitions)
+        if (by is None) == (to is None) or (to is not None and partitions is None):
+            raise UsageError("shuffle takes either the columns to hash, or to= together with partitions=")
+        if by is not None:
+            names = _names(by)
+            return self._derive(lambda frame: ordering.hashed(frame, names, partitions_for(partitions, frame.size)))
+        assert partitions is not None
+        if not isinstance(to, str):
+            assert to is not None
+            name, route = _checked_name(to), partial(exchange.by_function, to)
+            return self._derive(lambda frame: ordering.shuffled(frame, route, partitions, name, frame.schema), False)
+        return self._derive(lambda frame: ordering.numbered(frame, to, partitions), False)
+
+    def sort_by(self, *columns: str, descending: bool | Names = False, partitions: int | None = None) -> Table:
+        """All rows in order, across the tasks. NULLs come last, and ties keep input order.
+
+        Args:
+            descending: True, or the names of the columns that descend.
+        """
+        order, partitions = _order(columns, descending), partition_count(partitions)
+
+        def sort(frame: Frame) -> Frame:
+            ranged = ordering.ranged(frame, order, partitions_for(partitions, frame.size))
+            return ordering.sorted_within_tasks(ranged, order)
+
+        return self._derive(sort)
+
+    def sort_within_tasks(self, *columns: str, descending: bool | Names = False) -> Table:
+        """Like `sort_by`, but no row leaves its task."""
+        order = _order(columns, descending)
+        return self._derive(lambda frame: ordering.sorted_within_tasks(frame, order))
+
+    def union(self, *others: Dataset[Any]) -> Any:
+        """Of Tables it is a Table, whose columns are matched by name."""
+        tables = [table for table in (self, *others) if isinstance(table, Table)]
+        if len(tables) <= len(others):
+            return super().union(*others)
+        return Table(lambda: Frame.union([table.frame() for table in tables]))
+
+    def cache(self) -> Table:
+        kept = self.batches._with(Step("map", batches.encode, "encode the batches")).cache()
+        return self._derive(lambda frame: Frame(decoded(kept), frame.schema, frame.size), False)
+
+    def count(self) -> int:
+        frame = self.frame()
+        if frame.scan:
+            is_whole = not frame.scan.conditions and current_engine().settings.limit is None
+            if is_whole and frame.scan.stored.rows is not None:
+                return frame.scan.stored.rows
+            frame = scan.selected(frame, frame.schema.names[:1])
+        return sum(Dataset[int](frame.through(steps.count_rows, "count the rows", None).node))
+
+    def to_arrow(self) -> ArrowTable:
+        """All the rows, in memory, as a `pyarrow.Table`."""
+        return self.frame().to_arrow()
+
+    def to_pandas(self, **options: Any) -> Any:
+        """The options are those of `pyarrow.Table.to_pandas`."""
+        return batches.with_narrow_integers(self.to_arrow()).to_pandas(**options)
+
+    def to_polars(self) -> Any:
+        from importlib import import_module
+
+        return import_module("polars").from_arrow(batches.with_narrow_integers(self.to_arrow()))
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def explain(self) -> str:
+        return Dataset[Any](self.frame().node).explain()
+
+    def write_table(
+        self,
+        path: PathName,
+        overwrite: bool = False,
+        *,
+        partition_by: Names | None = None,
+        partitions: int | None = None,
+        sort_by: Names | None = None,
+        bloom: Names | None = None,
+        row_groups_by: str | None = None,
+        row_group_rows: int = ROW_GROUP_ROWS,
+        compression: str | None = "zstd",
+        metadata: Any = None,
+        lazy: bool = False,
+    ) -> Written:
+        """Writes plain Parquet, with a manifest that lets `read_table` and `sql` skip most of it.
+
+        Args:
+            partition_by: The hash of these columns chooses a row's part.
+            sort_by: The order within each part, or without `partition_by`, across them.
+            bloom: Columns that get a Bloom filter. By default those of `partition_by`.
+            row_groups_by: A row group also ends wherever this column's value changes.
+            metadata: Anything that JSON holds, or a function that gives it, for `read_manifest(path).metadata`.
+        """
+        keys, order = (_names(names) if names else [] for names in (partition_by, sort_by))
+        filtered = None if bloom is None else _names(bloom) if bloom else []
+        rows = whole_number(row_group_rows, "row_group_rows", 1)
+        try:
+            json.dumps(None if callable(metadata) else metadata)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"the metadata must be what JSON can hold: {error}") from None
+        wanted = Index(keys, None, order, (), row_groups_by, rows, metadata)
+        frame, index = indexing.arranged(self.frame(typed=True), wanted, filtered, partition_count(partitions))
+        format = BatchParquetOutput(frame.schema, compression, index)
+        return Dataset[Any](frame.node).write(path, format, overwrite, lazy=lazy)
+
+    def write(
+        self, path: PathName, format: OutputFormat | str, overwrite: bool = False, **layout: Unpack[Layout]
+    ) -> Written:
+        records, format = self._for_output(format, by_row=bool(layout.get("partition_by")))
+        return Dataset.write(records, path, format, overwrite, **layout)
+
+    def write_stream(self, stream: BinaryIO, format: OutputFormat) -> JobResult:
+        records, format = self._for_output(format, by_row=False)
+        return Dataset.write_stream(records, stream, format)
+
+    def write_database(self, url: str, table: Any, schema: Any = None, *arguments: Any, **options: Any) -> Written:
+        return super().write_database(url, table, self.schema if schema is None else schema, *arguments, **options)
+
+    def _for_output(self, format: OutputFormat | str, by_row: bool) -> tuple[Dataset[Any], OutputFormat]:
+        """A format that would infer its columns from the rows is told them, and if it can, takes whole batches."""
+        format = registry.format_class(format, "output")() if isinstance(format, str) else format
+        if isinstance(format, CsvOutput) and format.survey():
+            if by_row:
+                return self, format.with_columns(self.columns)
+            format = BatchCsvOutput(format, batches.plain_schema(self.schema))
+        elif isinstance(format, ParquetOutput) and not format._convert.row.children:
+            if by_row:
+                return self, ParquetOutput(self.schema, format._compression)
+            format = BatchParquetOutput(self.schema, format._compression)
+        else:
+            return self, format
+        return Dataset(self.frame().node), format
+
+    def frame(self, typed: bool = False) -> Frame:
+        """For mapfold's own use."""
+        return self._recipe.frame(typed)
+
+    def _derive(self, change: Callable[[Frame], Frame], typed: bool = True) -> Table:
+        return Table(lambda: change(self.frame(typed)))
+
+
+class _Recipe:
+    def __init__(self, build: Callable[[], Frame]) -> None:
+        self._build = build
+        self._frames: WeakKeyDictionary[Engine, Frame] = WeakKeyDictionary()
+
+    def frame(self, typed: bool = False) -> Frame:
+        engine = current_engine()
+        frame = self._frames.get(engine) or self._build()
+        self._frames[engine] = frame = frame.typed() if typed else frame
+        return frame
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    return column_list(given) or []
+
+
+def _order(columns: Sequence[str], descending: bool | Names) -> ordering.Order:
+    names = _names(columns)
+    down = _names(descending) if descending and descending is not True else names * bool(descending)
+    if unknown := set(down) - set(names):
+        raise UsageError(f"descending names {min(unknown)!r}, which is not one of the columns to sort by")
+    return [(name, name in down) for name in names]
+
+
+def _checked_name(function: Any) -> str:
+    if not callable(function):
+        raise UsageError(f"this takes a function, not {function!r}")
+    return function_name(function)

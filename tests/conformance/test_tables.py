@@ -1,0 +1,49 @@
+"""Batches on every backend: one answer, each row once, and a failure that says where."""
+
+import random
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+import mapfold as mf
+from mapfold import tables
+
+
+@pytest.fixture
+def people(tmp_path):
+    draw = random.Random(1)
+    rows = [
+        {"id": n, "zip": f"{draw.randrange(40):05}", "age": draw.choice([None, *range(20, 30)])} for n in range(900)
+    ]
+    lines = (f"{row['id']},{row['zip']},{'' if row['age'] is None else row['age']}\n" for row in rows)
+    (tmp_path / "people.csv").write_text("id,zip,age\n" + "".join(lines))
+    return tmp_path / "people.csv", rows
+
+
+def per_zip(batches):
+    with tables.Spool(SCHEMA, batches) as rows, tables.connect() as duckdb:
+        assert mf.context().memory > 0
+        duckdb.register("rows", rows)
+        return duckdb.sql("SELECT zip, count(*) AS n FROM rows GROUP BY zip").to_arrow_table()
+
+
+SCHEMA = pa.schema({"zip": pa.string()})
+
+
+def test_batches_are_mapped_shuffled_sorted_and_written(make_engine, backend, people, tmp_path):
+    path, rows = people
+    with make_engine(**backend, workers=2, split_size="4kB", partitions=2):
+        table = mf.read_table(path)
+        counted = table.select("zip").shuffle("zip").map_tasks(per_zip)
+        expected = {row["zip"]: sum(other["zip"] == row["zip"] for other in rows) for row in rows}
+        assert sorted((row["zip"], row["n"]) for row in counted) == sorted(expected.items())
+
+        result = table.sort_by("age", descending=True).write_table(tmp_path / "out", metadata={"version": 1})
+        in_order = sorted(rows, key=lambda row: -(row["age"] or 0))
+        assert pq.read_table(tmp_path / "out").to_pylist() == in_order
+        assert result.counters["table.rows_out"] == tables.read_manifest(tmp_path / "out").rows == len(rows)
+
+        with pytest.raises(mf.JobError, match=r"(?s)people\.csv, line 2\b.*divide by zero"):
+            table.map_batches(lambda batch: {"x": pc.divide_checked(100, batch["id"])}).to_arrow()
