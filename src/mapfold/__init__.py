@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from mapfold.formats.files import InputFormat
     from mapfold.formats.hadoop.lookup import MapFile
     from mapfold.formats.output import LineFormat, OutputFormat, PartWriter
+    from mapfold.growing.updating import incremental
+    from mapfold.snapshots.estimates import Estimate
+    from mapfold.snapshots.taking import Snapshot
     from mapfold.sources import (
         from_items,
         read,
@@ -44,6 +47,7 @@ __all__ = [
     "Count",
     "Dataset",
     "Engine",
+    "Estimate",
     "InputError",
     "InputFormat",
     "JobError",
@@ -60,6 +64,7 @@ __all__ = [
     "Progress",
     "RecordError",
     "Skipped",
+    "Snapshot",
     "Sum",
     "Unreadable",
     "UsageError",
@@ -69,6 +74,7 @@ __all__ = [
     "context",
     "counter",
     "from_items",
+    "incremental",
     "join_all",
     "read",
     "read_csv",
@@ -102,6 +108,9 @@ _MODULES = (
     "dataset",
     "sources",
     "formats.hadoop.lookup",
+    "snapshots.estimates",
+    "snapshots.taking",
+    "growing.updating",
 )
 
 if not TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args
 
 from mapfold.aggregators import Aggregator
 from mapfold.engine import current_engine
@@ -19,6 +19,9 @@ from mapfold.task import operations
 from mapfold.task.combining import Fold
 from mapfold.task.program import Combining, CountRecords, Grouping, Hooks, How, KeepRecords, Step
 from mapfold.writes import Writes
+
+if TYPE_CHECKING:
+    from mapfold.snapshots.taking import Snapshot
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -225,6 +228,16 @@ class Dataset(Writes, Generic[T_co]):
         """The number of records."""
         with current_engine().execute([Target(self.node, CountRecords())]) as answers:
             return answers.record_count(0)
+
+    def snapshots(self) -> Iterator[Snapshot]:
+        """Runs the job, and gives its result for more and more of the input. Only the last has `is_final` set.
+
+        Each is held in memory. Leaving the loop early ends the job.
+        """
+        from mapfold.snapshots.taking import Snapshot, take_snapshots
+
+        records, splits = yield from take_snapshots(self, Dataset.collect)
+        yield Snapshot(records, 1.0, splits, {}, is_final=True)
 
     def explain(self) -> str:
         """The stages that would run, in words, with the planner's choices and its reasons."""

@@ -61,6 +61,10 @@ class Answers(NamedTuple):
     def record_count(self, target: int) -> int:
         return sum(result.records for wave in self.waves[target] for result in self.runner.results(wave))
 
+    def task_seconds(self) -> float:
+        assert isinstance(self.runner, Job)
+        return sum(result.seconds for result in self.runner.ledger.results.values() if result.counters)
+
 
 class Engine:
     """Runs the actions of Datasets. Use it in a `with` block; without one, a default engine starts on first use.
@@ -229,11 +233,39 @@ class Engine:
         finally:
             self._close_job(job)
 
+    @contextmanager
+    def execute_aside(self, targets: Sequence[Target], hooks: Hooks) -> Iterator[Answers]:
+        """Runs a job that serves another, and so has no progress, report or result of its own."""
+        services = self.services()._replace(settings=self.settings._replace(reports=(), resume=False), progress=None)
+        job, waves = self._run((), lambda planner: plan_targets(planner, targets), hooks, services)
+        try:
+            yield Answers(job, waves)
+        finally:
+            self._close_job(job)
+
+    def release_workers(self, keep: int = 0) -> int:
+        """Lets all idle workers go but `keep`, and returns how many are held. With none, caches go too."""
+        if not whole_number(keep, "the number of workers to keep", 0):
+            self.drop_caches()
+        return self._started_backend().hold(keep)
+
+    def capacity(self) -> int:
+        """How many tasks can run at once."""
+        return self._started_backend().capacity()
+
+    def drop_caches(self) -> None:
+        """Each is computed again when it is next needed."""
+        self._caches.clear()
+
     def _run(
-        self, outputs: Sequence[Output], plan: Callable[[Planner], T], hooks: Hooks | None = None
+        self,
+        outputs: Sequence[Output],
+        plan: Callable[[Planner], T],
+        hooks: Hooks | None = None,
+        services: Services | None = None,
     ) -> tuple[Job, T]:
         """The job is left open if it succeeds."""
-        job = Job(self.plan_options()._replace(hooks=hooks or Hooks()), outputs, self.services())
+        job = Job(self.plan_options()._replace(hooks=hooks or Hooks()), outputs, services or self.services())
         self._open_jobs.add(job)
         token = planning.set(None)
         try:

@@ -60,6 +60,7 @@ class Stage(NamedTuple):
     broadcasts: Mapping[str, str]  # From identity to the path of a pickle.
     boundaries: tuple[Boundary, ...] | None = None  # For a feed of ranges, which is always the only one.
     hosts: Sequence[Sequence[str]] = ()  # For each task, the machines that hold its split.
+    ranks: Sequence[int] = ()  # For each task, its place in the order in which the batch's tasks should start.
 
     def spec(self, job: Job, task: int, memory: int, compress: bool) -> TaskSpec:
         splits = self.splits[task] if self.splits else None
@@ -132,6 +133,16 @@ class Backend(ABC):
 
     @abstractmethod
     def open(self, job: Job, listener: Listener) -> Session: ...
+
+    def capacity(self) -> int:
+        """How many tasks can run at once."""
+        return 1
+
+    def hold(self, workers: int) -> int:
+        """Between jobs, keep at most so many workers and let the rest go. Returns the number kept."""
+        if workers:
+            raise UsageError("this backend cannot keep workers warm; leave out --keep-warm")
+        return 0
 
     @abstractmethod
     def close(self) -> None: ...

@@ -14,6 +14,7 @@ from mapfold.version import VERSION
 
 COMMANDS = {
     "run": "run a job over some input",
+    "watch": "run a job again and again, as its input grows",
     "cat": "print the records of files in any format",
     "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",

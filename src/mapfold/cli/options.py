@@ -20,6 +20,7 @@ from mapfold.plan.rules import RULES
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
 
+STATE_HELP = "the folder for partial results (default: the output's name, with .state added)"
 _JOB_OPTION = "job_option_"
 
 

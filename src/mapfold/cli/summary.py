@@ -26,7 +26,10 @@ def summary(result: JobResult) -> str:
         return f"{amount(records, 'record')}, {format_size(counters[size])}"
 
     rows = [("read", f"{volume('map.records_in', 'map.bytes_in')}, in {amount('map.tasks', 'task')}")]
-    if counters["reduce.tasks"]:
+    read, kept = counters["incremental.bytes_read"], counters["incremental.bytes_kept"]
+    if read or kept:
+        rows = [("read", f"{format_size(read)} of new input, and the state for {format_size(kept)}")]
+    elif counters["reduce.tasks"]:
         shuffled = volume("shuffle.records", "shuffle.bytes")
         rows.append(("shuffled", f"{shuffled}, in {amount('shuffle.spills', 'spill')}"))
     rows.append(("wrote", volume("output.records", "output.bytes") + (f", to {result.path}" if result.path else "")))

@@ -12,9 +12,13 @@ from mapfold.task.digests import digest
 from mapfold.version import VERSION
 
 
+def side_file_versions(settings: Settings) -> dict[str, tuple[int, int]]:
+    return {name: (os.stat(path).st_size, os.stat(path).st_mtime_ns) for name, path in settings.files.items()}
+
+
 def fingerprint(stages: Sequence[PlannedStage], settings: Settings) -> dict[str, str]:
     """Each key completes the sentence "... changed"."""
-    side_files = {name: (os.stat(path).st_size, os.stat(path).st_mtime_ns) for name, path in settings.files.items()}
+    side_files = side_file_versions(settings)
     options = (settings.split_size, settings.partitions, settings.seed, settings.limit, sorted(settings.config.items()))
     return {
         "the version of mapfold or Python": f"{VERSION} {sys.version}",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -67,8 +67,8 @@ class Job:
         self._locator = Locator(self._plan, self.ledger.results)
         self._shipment = Shipment()
         self._recent_broadcasts: deque[dict[str, str]] = deque(maxlen=_SUBMISSIONS_REMEMBERED)
-        self._adoptions: dict[int, tuple[Job, int]] = {}
-        self._skipped_by_caches: list[Skipped] = []
+        self._adoptions: dict[int, tuple[Submitter, int, Sequence[TaskResult]]] = {}
+        self._skipped_earlier: list[Skipped] = []
         self._paths_checked = 0
         self._cleanup = ExitStack()
         self._workspace: Workspace | None = None
@@ -113,20 +113,30 @@ class Job:
 
     def adopt(self, node: logical.Cached) -> list[Branch]:
         (owner, branches), is_new = self._services.cache(node, self.planner.hooks)
-        if is_new:
-            self.ledger.other_counters.update(owner.result.counters)
-        self._skipped_by_caches += owner.result.skipped
-        self._plan.input_paths += owner._plan.input_paths
-        self._shipment.classes |= owner._shipment.classes
+        self.carry(owner.result.counters if is_new else {}, owner.result.skipped, owner._plan.input_paths)
         adopted = []
         for branch in branches:
-            stand_in = Branch(ReadKept(), branch.tasks, branch.size, notes=("kept by cache()",), is_plumbing=True)
-            wave = self.planner.add_wave([(stand_in, KeepForReuse())], is_adopted=True)
-            original = branch.feeds[0][0].stages[0]
-            self._adoptions[wave.stages[0]] = owner, original
-            self._locator.adopted[wave.stages[0]] = owner._locator, original
-            adopted.append(kept(branch, wave))
+            stage = branch.feeds[0][0].stages[0]
+            adopted.append(kept(branch, self.borrow(owner, stage, owner._running.results([stage]), "kept by cache()")))
         return adopted
+
+    def borrow(self, owner: Job, stage: int, results: Sequence[TaskResult], note: str) -> Wave:
+        """Stands for the output of tasks that another job has run. That job must stay open."""
+        self._shipment.classes |= owner._shipment.classes
+        stand_in = Branch(ReadKept(), len(results), owner._plan.stages[stage].size, notes=(note,), is_plumbing=True)
+        wave = self.planner.add_wave([(stand_in, KeepForReuse())], is_adopted=True)
+        self._adoptions[wave.stages[0]] = owner._running, stage, results
+        self._locator.adopted[wave.stages[0]] = owner._locator, stage
+        return wave
+
+    def carry(self, counters: Mapping[str, int], skipped: Sequence[Skipped], input_paths: Sequence[str]) -> None:
+        """Takes on what an earlier job counted, skipped and read for this one."""
+        self.ledger.other_counters.update(counters)
+        self._skipped_earlier += skipped
+        self._plan.input_paths += input_paths
+
+    def skipped_by(self, task: TaskId) -> list[Skipped]:
+        return self._locator.skipped_by(task)
 
     def log(self, text: str) -> None:
         self.ledger.log(text)
@@ -184,8 +194,7 @@ class Job:
         with self._explaining_failures():
             for batch in self._plan.batches[planner.batches_run :]:
                 for stage_id in (stage.id for stage in batch if stage.is_adopted):
-                    owner, original = self._adoptions[stage_id]
-                    submitter.adopt(stage_id, owner._running, original)
+                    submitter.adopt(stage_id, *self._adoptions[stage_id])
                 self.ledger.begin_wave(planner.batches_run)
                 submitter.run([stage for stage in batch if not stage.is_adopted], packed, broadcasts)
                 planner.finish_batch()
@@ -250,7 +259,9 @@ class Job:
         self._running.check_one_answer()
         self.ledger.is_done = True
         self.ledger.report_progress()
-        skipped = self._skipped_by_caches + self._locator.skipped()
+        skipped = self._skipped_earlier + [
+            entry for task in sorted(self.ledger.results) for entry in self.skipped_by(task)
+        ]
         lines = [json.dumps(entry._asdict()) for entry in skipped]
         for line in () if self._outputs else lines:
             self.ledger.log(f"mapfold: skipped {line}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -41,6 +42,7 @@ class Ledger:
         self.other_counters: Counter[str] = Counter()  # Those that no task of this job counted.
         self.round: tuple[int, float | None] | tuple[()] = ()
         self.is_planned = self.is_done = False
+        self.stop = threading.Event()  # For another thread to interrupt the job.
         self._plan = plan
         self._max_bad_records = max_bad_records
         self._log = log
@@ -114,6 +116,8 @@ class Ledger:
         self._log(text)
 
     def tick(self) -> None:
+        if self.stop.is_set():
+            raise KeyboardInterrupt
         if self.seconds - self._reported_at >= _PROGRESS_SECONDS:
             self.report_progress()
 

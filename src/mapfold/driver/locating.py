@@ -39,13 +39,11 @@ class Locator:
         error.path, error.line = piece.path if piece else None, line
         return error
 
-    def skipped(self) -> list[Skipped]:
-        """In input order."""
+    def skipped_by(self, task: TaskId) -> list[Skipped]:
         found = []
-        for task, result in sorted(self._results.items()):
-            for failure in result.skipped:
-                piece, line = self._place(task, failure.position)
-                found.append(Skipped(piece.name if piece else None, line, failure.record, failure.key, failure.message))
+        for failure in self._results[task].skipped:
+            piece, line = self._place(task, failure.position)
+            found.append(Skipped(piece.name if piece else None, line, failure.record, failure.key, failure.message))
         return found
 
     def _where(self, task: TaskId, failure: Failure, piece: Piece | None, line: int | None) -> str:
@@ -90,14 +88,19 @@ class Locator:
                 task = TaskId(stage, (task.task or self._stages[stage].tasks) - 1)
             index = (index or len(self._stages[task.stage].pieces(task.task))) - 1
             start += self._length(task, index)
+        if (task, index) not in self._starts and (unread := self._piece(task, index).follows):
+            self._starts[task, index] = _length_of(unread)
         self._starts[place] = start + self._starts.get((task, index), 0)
         return self._starts[place]
 
     def _length(self, task: TaskId, index: int) -> int:
         if task in self._results and index in self._results[task].piece_lengths:
             return self._results[task].piece_lengths[index]
-        items = self._piece(task, index).read(lambda size: None)
-        return max((item.end for item in items if isinstance(item, Batch)), default=0)
+        return _length_of(self._piece(task, index))
+
+
+def _length_of(piece: Piece) -> int:
+    return max((item.end for item in piece.read(lambda size: None) if isinstance(item, Batch)), default=0)
 
 
 def _traceback(frames: Sequence[tuple[str, int | None, str]]) -> list[str]:

@@ -41,12 +41,12 @@ class Submitter:
         self.stages.update({stage.id: stage for stage in stages})
         self.session.run(stages, self._resume(stages))
 
-    def adopt(self, stage_id: int, owner: Submitter, original_id: int) -> None:
+    def adopt(self, stage_id: int, owner: Submitter, original_id: int, theirs: Sequence[TaskResult]) -> None:
         original = owner.stages[original_id]
-        stage = self.stages[stage_id] = original._replace(id=stage_id, feeds=(), splits=(), boundaries=None)
+        stage = original._replace(id=stage_id, tasks=len(theirs), feeds=(), splits=(), boundaries=None, ranks=())
+        self.stages[stage_id] = stage
         results = [
-            result._replace(counters={}, inputs_digests=(), skipped=(), hottest=(), modules=())
-            for result in owner.results([original_id])
+            result._replace(counters={}, inputs_digests=(), skipped=(), hottest=(), modules=()) for result in theirs
         ]
         self._ledger.results.update({TaskId(stage_id, task): result for task, result in enumerate(results)})
         self.session.adopt(stage, results, owner.session, original)
@@ -106,6 +106,7 @@ class Submitter:
             broadcasts=broadcasts,
             boundaries=boundaries,
             hosts=hosts_of(planned.readings[0].splits) if self._places_tasks and planned.readings else (),
+            ranks=planned.ranks[planned.first_number : planned.first_number + planned.tasks],
         )
 
     def _inputs_digests(self) -> Any:

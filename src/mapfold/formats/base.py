@@ -35,6 +35,7 @@ class Piece(ABC):
     unit: str = "line"
     size: int  # Bytes to read, for progress.
     continues: bool = False  # Its positions count on from the end of the piece before it.
+    follows: Piece | None = None  # Or from the end of this one, which the job does not read.
 
     @abstractmethod
     def read(self, on_read: Callable[[int], None]) -> Iterator[Batch | Unreadable]: ...

@@ -20,7 +20,7 @@ from mapfold.formats import formulas
 from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.csv_layout import Layout, detect_layout, drop_lines, unique_names
 from mapfold.formats.decoding import BLOCK, MAX_RECORD_LENGTH, Decoder, blocks, encoding_named, is_ascii_like
-from mapfold.formats.files import FilePiece, InputFormat
+from mapfold.formats.files import FilePiece, Growth, InputFormat
 from mapfold.kernel.native import name_fields, whole_rows_length
 from mapfold.log import log_line
 from mapfold.settings import whole_number
@@ -103,9 +103,27 @@ class CsvInput(InputFormat):
                     edges.append(position)
         return [FilePiece(bound, file, start, end) for start, end in pairwise([*edges, file.size])]
 
-    def _row_starts(self, stream: BinaryIO, layout: Layout, end: int | None, block_size: int) -> Iterator[int]:
-        """The offsets of some rows, ending with the last that starts by `end`."""
-        yield (position := _data_offset(stream, layout.first_line, self._encoding))
+    def cut_growing(self, file: InputFile, start: int, split_size: int) -> Growth | None:
+        if codec_of(file) or not is_ascii_like(self._encoding) or file.size < _HEAD:
+            return None  # Until its head is whole, more rows could change what it is taken to be.
+        bound = copy.copy(self)
+        bound._known = layout = self.layout(file)
+        bound._is_cut_between_rows = True
+        if not (layout.separator + layout.quote).isascii():
+            return None
+        edges = [start]
+        with open_input(file, lambda size: None) as stream, suppress(_RowTooLong):
+            for position in self._row_starts(stream, layout, None, min(BLOCK, split_size), start):
+                if edges[-1] < position <= file.size:
+                    # The last edge moves on until its piece is large enough.
+                    edges[len(edges) - (len(edges) > 1 and edges[-1] - edges[-2] < split_size) :] = [position]
+        return Growth(bound, edges)
+
+    def _row_starts(
+        self, stream: BinaryIO, layout: Layout, end: int | None, block_size: int, start: int = 0
+    ) -> Iterator[int]:
+        """The offsets of some rows, from the first, or that at `start`, to the last that starts by `end`."""
+        yield (position := start or _data_offset(stream, layout.first_line, self._encoding))
         texts = (block.decode("latin-1") for block in blocks(stream, position, end, block_size))
         for rows in self._whole_rows(texts, layout, with_rest=False):
             yield (position := position + len(rows))

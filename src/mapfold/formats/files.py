@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from mapfold.errors import UsageError
 from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable, default_split_size
@@ -64,6 +64,28 @@ class InputFormat(ABC):
             kind = _Bzip2Piece
         edges = [file.size * index // count for index in range(count + 1)]
         return [kind(self, file, start, end) for start, end in pairwise(edges)]
+
+    def cut_growing(self, file: InputFile, start: int, split_size: int) -> Growth | None:
+        """Runs in the driver. Cuts the whole records from `start` on. None if appended bytes cannot be read alone."""
+        if not (self.splittable and (self.one_record_per_line or self.lines_stand_alone)) or codec_of(file):
+            return None
+        end = _last_line_end(file, start)
+        count = -(-(end - start) // split_size)
+        return Growth(self, [start + (end - start) * index // count for index in range(count)] + [end])
+
+
+class Growth(NamedTuple):
+    format: InputFormat
+    edges: list[int]  # Of the pieces. The last is where the last whole record ends.
+
+
+def _last_line_end(file: InputFile, start: int) -> int:
+    with open_input(file, lambda size: None) as stream:
+        for end in range(file.size, start, -64 * KB):
+            position = stream.seek(max(start, end - 64 * KB))
+            if (found := stream.read(end - position).rfind(b"\n")) >= 0:
+                return position + found + 1
+    return start
 
 
 class FilePiece(Piece):
@@ -133,6 +155,13 @@ def path_list(paths: Paths) -> list[str]:
     return listed
 
 
+class Listing(NamedTuple):
+    format: InputFormat
+    files: list[InputFile]
+    size: int  # An estimate of the uncompressed bytes.
+    paths: list[str]
+
+
 class FileSource(Source):
     def __init__(self, paths: Paths, format: InputFormat) -> None:
         self._paths = path_list(paths)
@@ -143,15 +172,22 @@ class FileSource(Source):
         more = f" and {len(self._paths) - 3} more" if len(self._paths) > 3 else ""
         return f"read {self._format.name} from {', '.join(map(display_name, self._paths[:3]))}{more}"
 
-    def split(self, options: SplitOptions) -> Splits:
+    def files(self, options: SplitOptions) -> list[InputFile]:
         max_lines = options.limit if self._format.one_record_per_line else None
-        files = list_files(
+        return list_files(
             self._paths,
             lambda path: self._spool.copy(path, options.spool_folder, None if codec_for(path) else max_lines),
         )
+
+    def listing(self, options: SplitOptions) -> Listing:
+        files = self.files(options)
         format = self._format.for_files(files)
         files = format.select(files)
         total = sum(_expanded_size(file, file.size) for file in files)
+        return Listing(format, files, total, folders_among(self._paths) + [file.path for file in files])
+
+    def split(self, options: SplitOptions) -> Splits:
+        format, files, total, paths = self.listing(options)
         split_size = options.split_size or default_split_size(total + _OPENING_COST * len(files))
 
         def piece_size(codec: Codec | None) -> int:
@@ -160,8 +196,7 @@ class FileSource(Source):
             return max(split_size, -(-total // _MOST_SHARES)) if codec and not codec.has_blocks else split_size
 
         pieces = [piece for file in files for piece in format.cut(file, piece_size(codec_of(file)))]
-        folders = folders_among(self._paths)
-        return Splits(_pack(pieces, split_size), total, folders + [file.path for file in files])
+        return Splits(_pack(pieces, split_size), total, paths)
 
 
 def _expanded_size(file: InputFile, size: int) -> int:

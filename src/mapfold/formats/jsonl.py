@@ -16,7 +16,7 @@ import orjson
 from mapfold.errors import DamagedFile, RecordError
 from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.decoding import BLOCK, MAX_NESTING, MAX_RECORD_LENGTH, Decoder, blocks, encoding_named
-from mapfold.formats.files import FilePiece, InputFormat
+from mapfold.formats.files import FilePiece, Growth, InputFormat
 from mapfold.formats.output import LineFormat
 from mapfold.formats.text import TextInput
 from mapfold.kernel.misuse import preview
@@ -61,6 +61,11 @@ class JsonInput(InputFormat):
                 return
         for item in self._text.read(stream, start, end):
             yield from _parse_lines(item) if isinstance(item, Batch) else [item]
+
+    def cut_growing(self, file: InputFile, start: int, split_size: int) -> Growth | None:
+        with open_input(file, lambda size: None) as stream:
+            growth = self._text.cut_growing(file, start, split_size) if self._holds_lines(stream) else None
+        return growth and growth._replace(format=self)
 
     def _holds_lines(self, stream: BinaryIO) -> bool:
         """Only an array or a lone `{` on the first line can mean anything else."""

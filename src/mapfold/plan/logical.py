@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import count
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from mapfold.formats.base import Source
 from mapfold.task.program import Combining, Grouping, Hooks, How, Reducer, Scheme, Step
 
 if TYPE_CHECKING:
-    from mapfold.plan.branches import Branch
-    from mapfold.plan.planner import Planner
+    from mapfold.plan.branches import Branch, Wave
+    from mapfold.plan.planner import Planner, Runner
 
 Strategy = Literal["repartition", "broadcast", "merge"]
 
@@ -47,7 +47,18 @@ class Union(Node):
     pass
 
 
+class Onlooker(Protocol):
+    """It follows a reduction's map tasks as they finish."""
+
+    def ranks(self, tasks: int) -> Sequence[int]:
+        """For each task, its place in the order in which they are to start."""
+
+    def watch(self, runner: Runner, wave: Wave, partitions: int) -> None: ...
+
+
 class Reduce(Node):
+    onlooker: Onlooker | None = None
+
     def __init__(
         self,
         parents: tuple[Node, ...],  # More than one needs a tagged grouping.
@@ -164,3 +175,8 @@ def rewrite(root: Node, change: Callable[[Node], Node], is_leaf: Callable[[Node]
         parents = tuple(changed.get(parent, parent) for parent in node.parents)
         changed[node] = change(node if parents == node.parents or is_leaf(node) else node.changed(parents=parents))
     return changed[root]
+
+
+def replace(roots: Sequence[Node], old: Node, new: Node) -> tuple[Node, ...]:
+    """The roots, with `new` wherever they used `old`."""
+    return rewrite(Union(*roots), lambda node: new if node is old else node, lambda node: node is old).parents

@@ -46,6 +46,7 @@ def why_partitions(planner: Planner, asked: int | None, size: int) -> list[str]:
 
 def _reduce(planner: Planner, node: logical.Reduce) -> Branch:
     may_pack = planner.packable is node and planner.applies("pack-partitions")
+    onlooker = node.onlooker
     inputs = [planner.branches(parent) for parent in node.parents]
     size, grouping, reducer = sum(map(size_of, inputs)), node.grouping, node.reducer
     fold = getattr(reducer, "__self__", None)
@@ -73,7 +74,11 @@ def _reduce(planner: Planner, node: logical.Reduce) -> Branch:
             grouping, wanted.partitions, node.combining, tag, may_stop_combining=planner.applies("stop-combining")
         )
         notes = why_partitions(planner, node.partitions, size)
-        sides.append(Side.shuffled(planner.add_wave([(b.noting(*notes), output) for b in branches], routes=tasks)))
+        ranks = onlooker.ranks(sum(branch.tasks for branch in branches)) if onlooker else ()
+        wave = planner.add_wave([(branch.noting(*notes), output) for branch in branches], routes=tasks, ranks=ranks)
+        if onlooker:
+            onlooker.watch(planner.running(), wave, wanted.partitions)
+        sides.append(Side.shuffled(wave))
     branch = merging(ReadGroups(grouping, reducer), sides, tasks, size)
     if tasks < wanted.partitions:
         note = f"pack-partitions: {wanted.partitions} partitions share only {format_size(size)}"

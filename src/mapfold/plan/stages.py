@@ -35,7 +35,8 @@ class PlannedStage(NamedTuple):
     # For a stage that runs a slice at a time: the slices before this one, and their tasks.
     earlier_slices: tuple[int, ...] = ()
     first_index: int = 0
-    is_adopted: bool = False  # It stands for a cache's stage, and does not run.
+    is_adopted: bool = False  # It stands for another job's tasks, and does not run.
+    ranks: Sequence[int] = ()  # When each task of the wave should start, if not in order.
 
     @property
     def feeders(self) -> list[int]:

@@ -34,6 +34,8 @@ BUILT_IN = {
     "reread.records_out": "Records that those tasks gave",
     "reread.bytes_out": "Their size once encoded",
     "loop.rounds": "Rounds of iteration",
+    "incremental.bytes_read": "Bytes of input that were new",
+    "incremental.bytes_kept": "Bytes of input that the state stood for",
     "output.records": "Records in the result",
     "output.bytes": "Bytes in its parts",
     "skipped.records": "Bad records skipped",

@@ -27,5 +27,11 @@ class LocalBackend(Backend):
     def open(self, job: Job, listener: Listener) -> Session:
         return ScheduledSession(job, listener, ProcessPool(self._workers, job), self._policy, self._budget)
 
+    def capacity(self) -> int:
+        return self._policy.slots
+
+    def hold(self, workers: int) -> int:
+        return self._workers.shrink(workers)
+
     def close(self) -> None:
         self._workers.close()

@@ -48,6 +48,13 @@ class Workers:
             lambda worker: any(paths.get(m.name, m.path) != m.path or not m.is_current() for m in worker.modules)
         )
 
+    def shrink(self, count: int) -> int:
+        """Leaves at most `count` idle workers, and says how many."""
+        with self.changed:
+            kept = self._idle[:count]
+            self._drop_idle(lambda worker: worker not in kept)
+            return len(kept)
+
     def close(self) -> None:
         with self.changed:
             self._idle += self.busy

@@ -38,6 +38,7 @@ class Submitted(NamedTuple):
     tasks: int
     feeders: Sequence[int]
     digests: Mapping[int, int]  # Of the tasks that an earlier run finished.
+    ranks: Sequence[int] = ()  # For each task. Lower ones start first, whichever stage they are in.
 
 
 class Released(NamedTuple):
@@ -119,7 +120,9 @@ class _Stage:
     def __init__(self, submitted: Submitted) -> None:
         self.feeders = submitted.feeders
         self.tasks = [_Task(submitted.digests.get(task)) for task in range(submitted.tasks)]
-        self.queue = [index for index, task in enumerate(self.tasks) if not task.available]  # A heap.
+        self.ranks = submitted.ranks or [0] * submitted.tasks
+        # A heap of (rank, task).
+        self.queue = sorted((self.ranks[index], index) for index, task in enumerate(self.tasks) if not task.available)
         self.missing = len(self.queue)
         self.released = False
         self.durations: list[float] = []
@@ -251,7 +254,8 @@ class Scheduler:
 
     def _requeue(self, task: TaskId) -> None:
         if not self._attempts_of(task):
-            heapq.heappush(self._stages[task.stage].queue, task.task)
+            stage = self._stages[task.stage]
+            heapq.heappush(stage.queue, (stage.ranks[task.task], task.task))
             self._unfinished.add(task.stage)
 
     def _retry(self, task_id: TaskId, ending: Ending) -> Iterator[Instruction]:
@@ -290,10 +294,10 @@ class Scheduler:
 
     def _launch_queued(self) -> Iterator[Launch]:
         slots = self._slots + any(attempt.backup for attempt in self._running.values())
-        for stage_id in self._ready_stages():
-            queue = self._stages[stage_id].queue
-            while queue and len(self._running) < slots:
-                yield self._launch(TaskId(stage_id, heapq.heappop(queue)), backup=False)
+        queues = {stage_id: self._stages[stage_id].queue for stage_id in self._ready_stages()}
+        while len(self._running) < slots and any(queues.values()):
+            _, stage_id = min((queue[0][0], stage_id) for stage_id, queue in queues.items() if queue)
+            yield self._launch(TaskId(stage_id, heapq.heappop(queues[stage_id])[1]), backup=False)
 
     def _launch_backups(self) -> Iterator[Launch]:
         for attempt in list(self._running.values()) if self._policy.speculate else ():

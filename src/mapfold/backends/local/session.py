@@ -47,7 +47,7 @@ class ScheduledSession(Session):
             self._stages[stage.id] = stage
             digests = {task.task: result.digest for task, result in finished.items() if task.stage == stage.id}
             feeders = [feeder.id for feed in stage.feeds for feeder in feed.stages]
-            submitted.append(schedule.Submitted(stage.id, stage.tasks, feeders, digests))
+            submitted.append(schedule.Submitted(stage.id, stage.tasks, feeders, digests, stage.ranks))
         self._supervise(submitted)
 
     def adopt(self, stage: Stage, results: Sequence[TaskResult], owner: Self, original: Stage) -> None:

@@ -1,0 +1,54 @@
+"""What `run --incremental` and `watch` share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+from typing import Any
+
+from mapfold.cli.destination import Destination
+from mapfold.dataset import Dataset
+from mapfold.driver.events import JobResult
+from mapfold.errors import UsageError
+from mapfold.growing.state import is_state
+from mapfold.growing.updating import updated
+from mapfold.storage.outputs import output_at
+from mapfold.storage.urls import is_url
+
+
+def write_incrementally(
+    given: argparse.Namespace,
+    destination: Destination,
+    records: Dataset[Any],
+    outputs: Dataset[Any] | Mapping[str, Dataset[Any]],
+) -> JobResult:
+    state = state_folder(given)
+    if given.output not in (None, "-") and not is_url(given.output):
+        output = output_at(given.output, given.overwrite or _is_own_output(given, state), given.single_file)
+        output.check_apart_from([state])
+        # Refused now, or the state would exist, and the next run would take the output for its own.
+        try:
+            output.open(keep_staged=False)
+        finally:
+            output.close(keep_staged=False)
+    given.overwrite = given.overwrite or _is_own_output(given, state)
+    datasets = list(outputs.values()) if isinstance(outputs, Mapping) else [outputs]
+    with updated(datasets, records.node, state) as current:
+        return destination.write(
+            dict(zip(outputs, current, strict=True)) if isinstance(outputs, Mapping) else current[0]
+        )
+
+
+def state_folder(given: argparse.Namespace) -> str:
+    if given.append:
+        raise UsageError("an incremental run writes its whole result each time, so it cannot take --append")
+    if given.state:
+        return str(given.state)
+    if given.output in (None, "-") or is_url(given.output):
+        raise UsageError("the state goes beside a local output; add -o DIR, or name a folder for it with --state")
+    return f"{given.output.rstrip('/')}.state"
+
+
+def _is_own_output(given: argparse.Namespace, state: str) -> bool:
+    """A state that was named apart could have been made for another output."""
+    return not given.state and is_state(state)

@@ -1,0 +1,85 @@
+"""mapfold watch: runs a job incrementally whenever enough new input has arrived."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from mapfold.cli.destination import Destination, add_destination_options
+from mapfold.cli.incremental import state_folder, write_incrementally
+from mapfold.cli.options import STATE_HELP, add_engine_options, job_parser, parse_command, restart_as_worker
+from mapfold.cli.summary import summary
+from mapfold.dataset import Dataset
+from mapfold.engine import Engine
+from mapfold.errors import InputError, MapfoldError, UsageError
+from mapfold.formats.files import FileSource
+from mapfold.growing.watching import Sizes, Thresholds, Watch
+from mapfold.log import log_line
+from mapfold.plan import logical
+from mapfold.sizes import parse_size
+
+
+def main(arguments: list[str]) -> int:
+    description = "Keep a job's output up to date as its input grows, until interrupted."
+    parser = job_parser("watch", description, "mapfold watch wordcount.py logs/ -o counts/ --max-age 300")
+    add = add_destination_options(parser).add_argument
+    add("-q", "--quiet", action="store_true", help="show no summaries")
+    add = parser.add_argument_group("when to run").add_argument
+    add("--min-size", metavar="SIZE", default="128MB", help="once this much input is new (default: 128MB)")
+    add("--max-age", metavar="SECONDS", type=float, default=60, help="or a change has waited this long (default: 60)")
+    add("--interval", metavar="SECONDS", type=float, default=1, help="between looks at the input (default: 1)")
+    add("--keep-warm", metavar="N", type=int, default=0, help="workers to keep between runs, with caches (default: 0)")
+    add("--state", metavar="DIR", help=STATE_HELP)
+    add_engine_options(parser)
+    command = parse_command(parser, arguments)
+    given = command.arguments
+    destination = Destination(given, command.job.output_format)
+    state_folder(given)
+    if not (given.interval > 0 and given.max_age >= 0):
+        raise UsageError("--interval must be more than 0, and --max-age at least 0")
+    thresholds = Thresholds(parse_size(given.min_size, "--min-size"), given.max_age)
+    if given.backend == "inline":
+        restart_as_worker("watch", arguments)
+
+    with Engine(**command.engine_options()) as engine:
+        watch = Watch(engine, thresholds, given.interval, given.keep_warm)
+        records = command.records()
+        others: list[logical.Node] = []  # The job's other sources, from which its caches are made.
+        others_seen: Sizes = {}
+        try:
+            for _ in watch.turns(lambda: _sizes(engine, [records.node, *others])):
+                if _sizes(engine, others) != others_seen:
+                    engine.drop_caches()
+                # Built anew, because a pipeline may run actions of its own.
+                outputs = command.job.outputs(records, command.job_options())
+                others[:] = _sources(outputs, records)
+                others_seen = _sizes(engine, others)
+                try:
+                    result = write_incrementally(given, destination, records, outputs)
+                except MapfoldError as error:
+                    if not watch.runs:
+                        raise
+                    log_line(f"mapfold: {error}\nThe output is as it was. The next change will be tried again.")
+                    continue
+                given.overwrite = True
+                if not given.quiet:
+                    log_line(f"{summary(result)}\n  held      {watch.worker_seconds:,.1f} worker-seconds so far")
+        finally:
+            log_line(f"Held {watch.worker_seconds:,.1f} worker-seconds for {watch.runs:,} run{'s' * (watch.runs != 1)}")
+    return 0
+
+
+def _sources(outputs: Dataset[Any] | dict[str, Dataset[Any]], records: Dataset[Any]) -> list[logical.Node]:
+    roots = [dataset.node for dataset in (outputs.values() if isinstance(outputs, dict) else [outputs])]
+    return [node for node in logical.ancestry(roots) if isinstance(node, logical.Read) and node is not records.node]
+
+
+def _sizes(engine: Engine, nodes: list[logical.Node]) -> Sizes:
+    found: dict[Any, tuple[int, int]] = {}
+    for source in (node.source for node in nodes if isinstance(node, logical.Read)):
+        if isinstance(source, FileSource):
+            with suppress(InputError):  # Nothing has arrived yet, or a file is being rotated.
+                found |= {
+                    file.path: (file.size, file.version) for file in source.files(engine.plan_options().splitting)
+                }
+    return found

@@ -1,0 +1,1 @@
+"""Jobs over growing input, which read only what is new."""

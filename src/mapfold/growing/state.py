@@ -1,0 +1,157 @@
+"""The state folder: a manifest, and the partial results that it names.
+
+Replacing the manifest is the commit. Partial results are written to a new folder first, and those that the manifest
+does not name are removed afterwards, so a kill at any moment leaves the old state or the new one.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from mapfold.driver.events import Skipped
+from mapfold.errors import OutputError
+from mapfold.formats.base import Batch, Source, SplitOptions, Splits
+from mapfold.formats.files import FilePiece, InputFormat
+from mapfold.formats.output import Create, OutputFormat, PartWriter
+from mapfold.growing.changes import FileEntry, checksum
+from mapfold.kernel import native
+from mapfold.storage.input_file import InputFile
+from mapfold.storage.scratch import LockedFolder, writing
+from mapfold.task.modules import ModuleStamp
+
+FORMAT = 1
+_MANIFEST = "mapfold-state.json"
+_RECORDS = "mapfold-records-"
+_LENGTH = struct.Struct("<Q")
+
+
+class Manifest(NamedTuple):
+    code: str = ""  # A digest of all but the input that the partial results depend on.
+    modules: Sequence[ModuleStamp] = ()
+    files: Sequence[FileEntry] = ()
+    parts: Sequence[tuple[str, int, int]] = ()  # The path within the state, the size and the checksum.
+
+
+def is_state(path: str) -> bool:
+    return os.path.exists(os.path.join(os.path.expanduser(path), _MANIFEST))
+
+
+@contextmanager
+def open_state(name: str) -> Iterator[State]:
+    path = Path(name).expanduser().resolve()
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+    folder = LockedFolder.claim(path)
+    if folder is None:
+        raise OutputError(f"another run is using the state {name}; wait for it to end")
+    try:
+        if foreign := [entry for entry in os.listdir(path) if "mapfold-" not in entry and entry != ".DS_Store"]:
+            raise OutputError(f"{name} is not a job's state (it holds {min(foreign)}); choose another with --state")
+        yield State(path)
+    finally:
+        folder.unlock()
+
+
+class State:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def load(self) -> Manifest | None:
+        """None if it is damaged. Everything in it can be computed again from the input."""
+        try:
+            stored = json.loads((self.path / _MANIFEST).read_bytes())
+            if stored["format"] > FORMAT:
+                raise OutputError(f"the state {self.path} is from a newer mapfold; upgrade, or remove that folder")
+            manifest = Manifest(
+                stored["code"],
+                [ModuleStamp(name, path, version and tuple(version)) for name, path, version in stored["modules"]],
+                [FileEntry(*fields, [Skipped(*entry) for entry in skipped]) for *fields, skipped in stored["files"]],
+                stored["parts"],
+            )
+            is_whole = all(checksum(str(self.path / part), 0, size) == sum for part, size, sum in manifest.parts)
+        except FileNotFoundError:
+            return None if is_state(str(self.path)) else Manifest()
+        except (ValueError, KeyError, TypeError):
+            return None
+        return manifest if is_whole else None
+
+    def new_folder(self) -> Path:
+        return self.path / f"{_RECORDS}{os.urandom(6).hex()}"
+
+    def parts_in(self, folder: Path) -> list[tuple[str, int, int]]:
+        sizes = {path: path.stat().st_size for path in sorted(folder.glob("part-*"))}
+        return [(f"{folder.name}/{path.name}", size, checksum(str(path), 0, size)) for path, size in sizes.items()]
+
+    def commit(self, manifest: Manifest) -> None:
+        draft = self.path / f".{_MANIFEST}"
+        with writing(draft):
+            with draft.open("w") as file:
+                json.dump({"format": FORMAT, **manifest._asdict()}, file)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path / _MANIFEST)
+        named = {part.partition("/")[0] for part, _, _ in manifest.parts}
+        for unused in (path for path in self.path.glob(f"*{_RECORDS}*") if path.name not in named):
+            shutil.rmtree(unused, ignore_errors=True)
+
+    def records(self, manifest: Manifest, size: int | None = None) -> Source:
+        """`size` is what the planner is to take them for, if not their own."""
+        paths = [(self.path / part, stored) for part, stored, _ in manifest.parts]
+        files = [InputFile(str(path), str(path), stored, path.stat().st_mtime_ns) for path, stored in paths]
+        splits = [(FilePiece(_FramesInput(), file),) for file in files]
+        return Listed("read the state", Splits(splits or [()], size or sum(file.size for file in files)))
+
+
+class Listed(Source):
+    def __init__(self, description: str, splits: Splits) -> None:
+        self._description = description
+        self._splits = splits
+
+    def split(self, options: SplitOptions) -> Splits:
+        return self._splits
+
+    def describe(self) -> str:
+        return self._description
+
+
+class FramesOutput(OutputFormat):
+    """The shuffle's encoding of values, in frames that each follow their length."""
+
+    name = "state"
+
+    def open(self, create: Create, memory: int) -> PartWriter:
+        return _FramesWriter(create(""))
+
+    def sink(self, write: Any, batch_size: int) -> native.Sink:
+        return native.ValueSink(lambda frame: write([frame]), batch_size, self.encode)
+
+
+class _FramesWriter(PartWriter):
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, rows: list[bytes]) -> None:
+        for frame in rows:
+            self._file.write(_LENGTH.pack(len(frame)) + frame)
+
+    def close(self) -> None:
+        pass
+
+
+class _FramesInput(InputFormat):
+    name = "state"
+    unit = "record"
+
+    def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch]:
+        position = 0
+        while length := stream.read(_LENGTH.size):
+            records = native.decode_values(stream.read(*_LENGTH.unpack(length)))
+            yield Batch(records, range(position, position + len(records)), position + len(records))
+            position += len(records)

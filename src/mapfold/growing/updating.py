@@ -1,0 +1,214 @@
+"""Brings the state up to date in one job, and rewrites Datasets to read it in place of the input."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from operator import itemgetter
+from os import fspath
+from typing import Any
+
+from mapfold.backends.base import TaskId
+from mapfold.dataset import Dataset
+from mapfold.driver.events import Skipped
+from mapfold.driver.fingerprint import side_file_versions
+from mapfold.driver.job import Job
+from mapfold.engine import PathName, current_engine
+from mapfold.errors import JobError, UsageError
+from mapfold.formats.base import Splits
+from mapfold.formats.files import FileSource
+from mapfold.growing import partials
+from mapfold.growing.changes import Changes
+from mapfold.growing.state import FramesOutput, Listed, Manifest, State, open_state
+from mapfold.kernel import pickling
+from mapfold.plan import logical
+from mapfold.plan.endings import Target
+from mapfold.plan.planner import Planner
+from mapfold.storage.output import check_apart
+from mapfold.storage.outputs import output_at
+from mapfold.storage.urls import is_url
+from mapfold.task.counters import BUILT_IN
+from mapfold.task.digests import digest
+from mapfold.task.modules import user_module_paths
+from mapfold.task.operations import Sampler
+from mapfold.task.program import Combining, Grouping, WriteParts
+from mapfold.version import VERSION
+
+
+@contextmanager
+def incremental(dataset: Dataset[Any], state: PathName) -> Iterator[Dataset[Any]]:
+    """Reads what is new in the Dataset's first source into the `state` folder, and gives a Dataset of the same records.
+
+    Use that within the `with` block, during which no other run can change the state.
+    """
+    source = dataset.node
+    while source.parents:
+        source = source.parents[0]
+    with updated([dataset], source, fspath(state)) as (current,):
+        yield current
+
+
+@contextmanager
+def updated(datasets: Sequence[Dataset[Any]], source: logical.Node, state: str) -> Iterator[list[Dataset[Any]]]:
+    roots = [dataset.node for dataset in datasets]
+    update = _Update(roots, source)
+    if is_url(state):
+        raise UsageError("the state must be a folder on this machine, or one that all share; name it with --state")
+    check_apart(state, [state], update.listing.paths)
+    with open_state(state) as opened:
+        yield [Dataset(root) for root in logical.replace(roots, update.replaced, update.run(opened))]
+
+
+class _Update:
+    def __init__(self, roots: Sequence[logical.Node], source: logical.Node) -> None:
+        self._engine = engine = current_engine()
+        nodes = list(logical.ancestry(roots))
+        if not (isinstance(source, logical.Read) and isinstance(source.source, FileSource) and source in nodes):
+            raise UsageError("only a job that reads files can be incremental")
+        if engine.settings.limit is not None or engine.settings.resume:
+            raise UsageError("an incremental run cannot take --limit or --resume")
+        self._hooks = [node.hooks for node in nodes if isinstance(node, logical.WithHooks)][:1]
+        self._source = source
+        self._mapped, self._reduce = _mergeable_start(roots, source)
+        self.replaced = self._reduce or self._mapped
+        steps = [node.step for node in logical.ancestry([self._mapped]) if isinstance(node, logical.PerRecord)]
+        if any(hooks.teardown for hooks in self._hooks) or any(isinstance(step.function, Sampler) for step in steps):
+            raise UsageError("what teardown() and sample() give depends on the splits, so they cannot be incremental")
+        self._splitting = engine.plan_options().splitting
+        self.listing = source.source.listing(self._splitting)
+        if any(file.spooled for file in self.listing.files):
+            raise UsageError("a stream cannot be read again, so it cannot be incremental; save it in files")
+        self._combine, self._compact = partials.combiners_of(self._reduce)
+        self._code = steps, self._combine, self._reduce is None, self._hooks
+        self._counters: Counter[str] = Counter()
+
+    def run(self, state: State) -> logical.Node:
+        """Gives what stands for `replaced`."""
+        code = self._code_digest()
+        old = self._valid(state.load(), code)
+        changes = Changes(self.listing.format, self.listing.files, old.files, self._splitting)
+        for names, what in ((changes.rewritten, "changed, and is read again"), (changes.removed, "is gone")):
+            if names:
+                self._log(f"{names[0]}{f', like {len(names) - 1:,} more,' * (len(names) > 1)} {what}")
+        manifest = old._replace(code=code, files=changes.entries)
+        skipped: dict[int, list[Skipped]] = defaultdict(list)
+        had_tails = any(entry.settled < entry.size for entry in old.files)
+        if changes.pieces or had_tails or changes.kept != {2 * place: 2 * place for place in range(len(old.files))}:
+            manifest = self._merge(state, old, manifest, changes, skipped)
+        state.commit(manifest)
+        listed = [entry for at, file in enumerate(manifest.files) for entry in (*file.skipped, *skipped[2 * at + 1])]
+        self._count(changes, listed)
+        return logical.Deferred([], partial(self._reading, state, manifest, listed))
+
+    def _code_digest(self) -> str:
+        settings = self._engine.settings
+        with pickling.naming_classes() as classes:
+            pickling.dumps(self._code)
+        options = settings.seed, sorted(settings.config.items()), settings.skip_damaged_files
+        surroundings = VERSION, sys.version, options, side_file_versions(settings)
+        return digest((self._code, self.listing.format, list(map(pickling.name_class, classes)), surroundings))
+
+    def _valid(self, manifest: Manifest | None, code: str) -> Manifest:
+        if manifest is None:
+            self._log("the state is damaged, so all input is read again")
+            return Manifest()
+        paths = user_module_paths()
+        are_current = (
+            stamp.is_current() and paths.get(stamp.name, stamp.path) == stamp.path for stamp in manifest.modules
+        )
+        if manifest.code and not (manifest.code == code and all(are_current)):
+            self._log("the code or an option changed, so all input is read again")
+            return Manifest()
+        return manifest
+
+    def _merge(
+        self, state: State, old: Manifest, manifest: Manifest, changes: Changes, skipped: dict[int, list[Skipped]]
+    ) -> Manifest:
+        """Writes the new partial results, and notes what each source skipped."""
+        sources = [source for source, _ in changes.pieces]
+        size = sum(piece.size for _, piece in changes.pieces)
+        new = Listed("read what is new", Splits([(piece,) for _, piece in changes.pieces] or [()], size))
+        earlier: Dataset[Any] = Dataset(logical.Read(state.records(old)))
+        both = earlier.flat_map(partial(partials.renumbered, changes.kept)).union(self._partials(new, sources, old))
+        if self._reduce:
+            merged = both.map(partials.keyed).reduce(
+                partial(partials.compacted, self._compact), sort_values=itemgetter(0)
+            )
+        else:
+            merged = both.sort(itemgetter(0))
+        folder = state.new_folder()
+        target = Target(self._with_hooks(merged.node), WriteParts(FramesOutput(), empty_parts=False))
+        with self._engine.execute([target], [output_at(str(folder), False, False)]) as answers:
+            job = answers.runner
+            assert isinstance(job, Job)
+        for task, result in sorted(job.ledger.results.items()):
+            if any(reading.source is new for reading in job.planner.plan.stages[task.stage].readings):
+                skipped[sources[task.task] if sources else 0] += job.skipped_by(TaskId(*task))
+            elif result.skipped:
+                raise JobError(f"partial results could not be merged: {result.skipped[0].message}")
+        self._counters.update({name: total for name, total in job.result.counters.items() if name not in BUILT_IN})
+        stamps = {stamp for result in job.ledger.results.values() for stamp in result.modules}
+        files = [file._replace(skipped=[*file.skipped, *skipped[2 * at]]) for at, file in enumerate(manifest.files)]
+        return manifest._replace(modules=list({*old.modules, *stamps}), files=files, parts=state.parts_in(folder))
+
+    def _partials(self, new: Listed, sources: list[int], old: Manifest) -> Dataset[Any]:
+        (mapped,) = logical.replace([self._mapped], self._source, logical.Read(new))
+        if self._combine is None:
+            sources = [0] * max(1, len(old.parts)) + sources  # These tasks are numbered after those that read the state.
+            return Dataset(mapped).map(partial(partials.from_pair if self._reduce else partials.from_record, sources))
+        combining = Combining(partial(partials.from_values, sources, self._combine), optional=False)
+        return Dataset(logical.Reduce((mapped,), Grouping(), partials.each, combining))
+
+    def _count(self, changes: Changes, skipped: Sequence[Skipped]) -> None:
+        bad_records = [entry for entry in skipped if entry.record is not None]
+        if len(bad_records) > (most := self._engine.settings.max_bad_records):
+            file, line, _, _, error = bad_records[most]
+            raise JobError(
+                f"the input has {len(bad_records):,} bad records so far, over the limit of {most:,}; "
+                f"mend them, or raise --max-bad-records. One is at {file}, line {line}: {error}"
+            )
+        read = sum(piece.size for _, piece in changes.pieces)
+        self._counters.update(
+            {
+                "skipped.records": len(bad_records),
+                "skipped.files": len(skipped) - len(bad_records),
+                "incremental.bytes_read": read,
+                "incremental.bytes_kept": sum(file.size for file in self.listing.files) - read,
+            }
+        )
+
+    def _reading(self, state: State, manifest: Manifest, skipped: list[Skipped], planner: Planner) -> logical.Node:
+        if isinstance(planner.runner, Job):
+            planner.runner.carry(self._counters, skipped, [*self.listing.paths, str(state.path)])
+        # With the input's size, so that the partitions are those of a full run.
+        stored: Dataset[Any] = Dataset(logical.Read(state.records(manifest, self.listing.size)))
+        if self._reduce is None:
+            return self._with_hooks(stored.map(partial(partials.as_record, self._code)).node)
+        pairs = self._with_hooks(stored.map(partial(partials.as_pair, self._code)).node)
+        return self._reduce.changed(parents=(pairs,), combining=None)
+
+    def _with_hooks(self, node: logical.Node) -> logical.Node:
+        return logical.WithHooks(node, self._hooks[0]) if self._hooks else node
+
+    def _log(self, text: str) -> None:
+        self._engine.services().log(f"mapfold: {text}")
+
+
+def _mergeable_start(roots: Sequence[logical.Node], source: logical.Node) -> tuple[logical.Node, logical.Reduce | None]:
+    """The last of the per-record steps that all of the source goes through, and the reduction that alone reads it."""
+    readers: dict[logical.Node, list[logical.Node | None]] = defaultdict(list, {root: [None] for root in roots})
+    for node in logical.ancestry(roots):
+        for parent in node.parents:
+            readers[parent].append(node)
+    last = source
+    while True:
+        match readers[last]:
+            case [logical.PerRecord() | logical.WithHooks() as step]:
+                last = step
+            case [logical.Reduce(parents=[_]) as reduce] if not reduce.grouping.tagged:
+                return last, reduce
+            case _:
+                return last, None
