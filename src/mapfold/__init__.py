@@ -6,7 +6,24 @@ from mapfold.version import VERSION as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mapfold.aggregators import Aggregator, Collect, Count, Max, Mean, Min, Sum
+    from mapfold.aggregators import (
+        Aggregator,
+        ApproxCountDistinct,
+        ApproxQuantiles,
+        Collect,
+        Count,
+        CountDistinct,
+        Max,
+        Mean,
+        Median,
+        Min,
+        Quantiles,
+        Several,
+        StandardDeviation,
+        Sum,
+        Top,
+        Variance,
+    )
     from mapfold.dataset import Dataset, join_all
     from mapfold.driver.events import JobResult, Progress, Skipped
     from mapfold.engine import Engine
@@ -15,6 +32,7 @@ if TYPE_CHECKING:
     from mapfold.formats.files import InputFormat
     from mapfold.formats.hadoop.lookup import MapFile
     from mapfold.formats.output import LineFormat, OutputFormat, PartWriter
+    from mapfold.mappers import extract, field, fields, key_by, matches, number, pair_with, swap, tokenize
     from mapfold.sources import (
         from_items,
         read,
@@ -37,11 +55,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Aggregator",
+    "ApproxCountDistinct",
+    "ApproxQuantiles",
     "Batch",
     "Broadcast",
     "Collect",
     "Context",
     "Count",
+    "CountDistinct",
     "Dataset",
     "Engine",
     "InputError",
@@ -53,23 +74,36 @@ __all__ = [
     "MapfoldError",
     "Max",
     "Mean",
+    "Median",
     "Min",
     "OutputError",
     "OutputFormat",
     "PartWriter",
     "Progress",
+    "Quantiles",
     "RecordError",
+    "Several",
     "Skipped",
+    "StandardDeviation",
     "Sum",
+    "Top",
     "Unreadable",
     "UsageError",
+    "Variance",
     "Write",
     "__version__",
     "broadcast",
     "context",
     "counter",
+    "extract",
+    "field",
+    "fields",
     "from_items",
     "join_all",
+    "key_by",
+    "matches",
+    "number",
+    "pair_with",
     "read",
     "read_csv",
     "read_database",
@@ -83,6 +117,8 @@ __all__ = [
     "read_text",
     "read_xml",
     "run",
+    "swap",
+    "tokenize",
     "write_named",
 ]
 
@@ -93,6 +129,7 @@ _MODULES = (
     "task.counters",
     "task.broadcast",
     "aggregators",
+    "mappers",
     "formats.base",
     "formats.output",
     "formats.files",
@@ -109,7 +146,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         for module in _MODULES if name in __all__ else ():
             found = getattr(import_module(f"mapfold.{module}"), name, None)
-            if getattr(found, "__module__", None) == f"mapfold.{module}":
+            if getattr(found, "__module__", "").startswith(f"mapfold.{module}"):
                 globals()[name] = found
                 return found
         raise AttributeError(f"module 'mapfold' has no attribute {name!r}")
