@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Generic, Literal, TypeVar, get_args
 
-from mapfold.aggregators import Aggregator
+from mapfold.aggregators.base import Aggregator, check_aggregator
 from mapfold.engine import current_engine
 from mapfold.errors import UsageError
 from mapfold.kernel.misuse import function_name
@@ -96,11 +96,7 @@ class Dataset(Writes, Generic[T_co]):
 
     def fold(self, aggregator: Aggregator[Any, U], partitions: int | None = None) -> Dataset[tuple[Any, U]]:
         """One `(key, result)` for each key of `(key, value)` records, from an aggregator such as `Sum()`."""
-        methods = ("create", "add", "merge", "finish")
-        if isinstance(aggregator, type) or not all(hasattr(aggregator, method) for method in methods):
-            raise UsageError(
-                f"fold takes an aggregator, such as Sum(), or an object with {', '.join(methods)}; not {aggregator!r}"
-            )
+        check_aggregator(aggregator, "fold")
         fold = Fold(aggregator)
         combining = Combining(fold.accumulate, optional=False)
         partitions = partition_count(partitions)
@@ -191,6 +187,11 @@ class Dataset(Writes, Generic[T_co]):
         _check_functions(step=step, merge=merge)
         return Dataset(logical.Deferred([self.node], Propagate(Dataset, step, merge, max_rounds)))
 
+    def defer(self, build: Callable[[Dataset[T_co]], Dataset[U]]) -> Dataset[U]:
+        """`build(records)`, called when the job runs. Its actions join that job, and the records are computed once."""
+        _check_functions(function=build)
+        return Dataset(logical.Deferred([self.node], partial(_build_deferred, build)))
+
     def sort(
         self, key: Callable[[T_co], Any] | None = None, reverse: bool = False, partitions: int | None = None
     ) -> Dataset[T_co]:
@@ -270,6 +271,13 @@ def join_all(
             raise UsageError(f"input {place + 1} shares no key with those before it; change their order")
     nodes = _nodes("join_all", *(dataset for dataset, _ in inputs))
     return Dataset(logical.JoinAll(nodes, keys, partition_count(partitions)))
+
+
+def _build_deferred(build: Callable[[Dataset[Any]], Any], planner: object, parent: logical.Node) -> logical.Node:
+    built = build(Dataset(logical.Cached(parent)))
+    if not isinstance(built, Dataset):
+        raise UsageError(f"the function given to defer must return a Dataset, not {type(built).__name__}")
+    return built.node
 
 
 def _nodes(method: str, *datasets: Any) -> tuple[logical.Node, ...]:
