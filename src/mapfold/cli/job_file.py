@@ -25,7 +25,7 @@ _REDUCE_OPTIONS = ("combiner", "sort_values", "partitioner", "partitions")
 
 
 def bundled_jobs() -> list[str]:
-    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(jobs.__path__)]
+    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(jobs.__path__) if not module.ispkg]
 
 
 class JobFile:

@@ -24,6 +24,8 @@ def failure_from(error: BaseException) -> Failure:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if not is_engine_code(frame.f_code.co_filename)
     ]
+    if isinstance(error, MapfoldError):  # A bundled job raises these about its input, so its own lines are no help.
+        frames = [frame for frame in frames if not frame[0].startswith(_BUNDLED_JOBS)]
     message = _message(error)
     if len(message) > _LONGEST_MESSAGE:
         message = message[:_LONGEST_MESSAGE] + "..."
