@@ -141,7 +141,7 @@ def test_large_input_is_cut_short_and_says_so(cli, tmp_path):
     done = cli("trace", "wordcount", "big.gz", "--show", "3")
     assert done.returncode == 0, done.stderr
     assert "first 30 records" in done.stdout
-    assert phase(done.stdout, "map")["task 0"] == [*["('0', 1)"] * 3, "... 747 more (--show)"]
+    assert phase(done.stdout, "map")["task 0"] == [*["'0'"] * 3, "... 747 more (--show)"]
     assert max(map(len, done.stdout.splitlines())) < 140
 
 

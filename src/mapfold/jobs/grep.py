@@ -1,7 +1,5 @@
 """Keep the lines that match a regular expression, in input order."""
 
-import re
-
 import mapfold as mf
 
 input_format = "text"
@@ -11,7 +9,6 @@ def pipeline(
     lines: mf.Dataset[str], *, pattern: str, ignore_case: bool = False, invert: bool = False
 ) -> mf.Dataset[str]:
     try:
-        search = re.compile(pattern, re.IGNORECASE if ignore_case else 0).search
-    except re.error as error:
-        raise mf.UsageError(f"--pattern is not a valid regular expression: {error}") from None
-    return lines.filter((lambda line: not search(line)) if invert else search)
+        return lines.filter(mf.matches(pattern, ignore_case=ignore_case, invert=invert))
+    except mf.UsageError as error:
+        raise mf.UsageError(f"--pattern {error}") from None

@@ -1,17 +1,9 @@
 """Count how often each word occurs. Words are separated by white space."""
 
-from collections.abc import Iterator
+import mapfold as mf
 
 input_format = "text"
 
 
-def mapper(line: str) -> Iterator[tuple[str, int]]:
-    for word in line.split():
-        yield word, 1
-
-
-def reducer(word: str, counts: Iterator[int]) -> Iterator[tuple[str, int]]:
-    yield word, sum(counts)
-
-
-combiner = reducer
+def pipeline(lines: mf.Dataset[str]) -> mf.Dataset[tuple[str, int]]:
+    return lines.flat_map(mf.tokenize()).map(mf.pair_with(1)).fold(mf.Count())
