@@ -1,0 +1,1 @@
+"""What several bundled jobs share: reading the kinds of file that they take."""

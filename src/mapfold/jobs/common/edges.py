@@ -1,0 +1,95 @@
+"""Edge lists, and the neighbours of each node."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import mapfold as mf
+from mapfold.jobs.common.rows import is_number, skip_header, split_row
+
+Edge = tuple[Any, Any]
+
+# Only one spelling of a number becomes an int, so that 007 and 7 stay two nodes and each is written as it was read.
+_NUMBER = "(0|[1-9][0-9]{0,17})"
+_NUMBERED_NODE = re.compile(_NUMBER)
+_NUMBERED_EDGE = re.compile(f"{_NUMBER}[\t ,]{_NUMBER}")
+_TRAILING = re.compile(r"\s+(#\s.*|\{.*\}\s*)$")  # A comment, or the attributes that NetworkX writes.
+_HEADER = re.compile(
+    r"(source|src|from|start|parent|(node|id|vertex).?[1a]).?(node)?.?(id)?\t"
+    r"(target|tgt|dst|dest|destination|to|end|child|(node|id|vertex).?[2b]).?(node)?.?(id)?",
+    re.IGNORECASE,
+)
+
+
+def parse_edges(lines: mf.Dataset[str], detect_header: bool = True) -> mf.Dataset[Edge]:
+    """`(source, target)` from each line. A node's name is an int if it is written as one, and otherwise text."""
+    return lines.flat_map(_EdgeParser(detect_header))
+
+
+def neighbours(edges: mf.Dataset[Edge], *, directed: bool) -> mf.Dataset[tuple[Any, list[Any]]]:
+    """Every node, with the distinct nodes that it leads to. Joining on the result needs no further shuffle."""
+    return edges.flat_map(_one_way if directed else _both_ways).fold(mf.Collect()).map_values(_distinct)
+
+
+def _one_way(edge: Edge) -> Iterator[Edge]:
+    source, target = _nodes(edge)
+    yield source, target
+    yield target, None  # It is a node even if nothing leaves it.
+
+
+def _both_ways(edge: Edge) -> Iterator[Edge]:
+    source, target = _nodes(edge)
+    yield source, target
+    yield target, source
+
+
+def _nodes(edge: Any) -> Any:
+    if not isinstance(edge, tuple | list) or len(edge) != 2 or None in edge:
+        raise mf.RecordError("an edge is (source, target), and neither is None; pass lines through parse_edges()")
+    return edge
+
+
+def _distinct(nodes: list[Any]) -> list[Any]:
+    return [node for node in dict.fromkeys(nodes) if node is not None]
+
+
+class _EdgeParser:
+    """Each task has its own copy."""
+
+    def __init__(self, detect_header: bool) -> None:
+        self._detect_header = detect_header
+        self._first_edges: list[Edge] = []
+
+    def __call__(self, line: str) -> list[Edge]:
+        plain = _NUMBERED_EDGE.fullmatch(line)
+        edges = [(int(plain[1]), int(plain[2]))] if plain else self._parse(line)
+        if len(self._first_edges) < 2 and self._detect_header:
+            self._first_edges += edges
+            if [type(node) for edge in self._first_edges for node in edge] == [str, str, int, int]:
+                raise mf.InputError(
+                    f"{self._first_edges[0]} stands before numbered nodes, and so looks like a header; "
+                    "start that line with #, or pass --no-detect-header if it is an edge"
+                )
+        return edges
+
+    def _parse(self, line: str) -> list[Edge]:
+        if line.startswith("%%MatrixMarket"):
+            raise mf.InputError("this is a Matrix Market file; remove its first line and its line of sizes")
+        row = [] if line.lstrip().startswith("%") else split_row(_TRAILING.sub("", line))
+        if not row:
+            return []
+        if self._detect_header and _HEADER.fullmatch("\t".join(row[:2])):
+            skip_header()
+            return []
+        if len(row) < 2 or not all(row[:2]) or not all(map(is_number, row[2:3])):
+            raise mf.RecordError(
+                "an edge is two nodes and perhaps a number, between tabs, commas or spaces; "
+                "quote names that hold spaces, and start other lines with #"
+            )
+        if len(row) > 2:
+            mf.counter("edges whose further columns were ignored").add()
+        return [(_node(row[0]), _node(row[1]))]
+
+
+def _node(name: str) -> int | str:
+    return int(name) if _NUMBERED_NODE.fullmatch(name) else name

@@ -1,0 +1,31 @@
+"""List each pair of nodes where a path leads from the first to the second, given a directed edge list."""
+
+import sys
+from operator import or_
+from typing import Any
+
+import mapfold as mf
+from mapfold.jobs.common.edges import Edge, neighbours, parse_edges
+
+input_format = "text"
+
+
+def pipeline(lines: mf.Dataset[str], *, detect_header: bool = True) -> mf.Dataset[Edge]:
+    return transitive_closure(parse_edges(lines, detect_header))
+
+
+def transitive_closure(edges: mf.Dataset[Edge]) -> mf.Dataset[Edge]:
+    """Each round makes the paths that the last one found longer by one edge. A node on a cycle reaches itself."""
+    links = neighbours(edges, directed=True)
+
+    def extend(found: mf.Dataset[tuple[Edge, bool]]) -> mf.Dataset[tuple[Edge, bool]]:
+        starts_by_end = found.map(mf.field(0)).map(mf.swap())
+        return starts_by_end.join(links).map(mf.field(1)).flat_map(_paths)
+
+    # It always ends, and stopping early would give a wrong answer.
+    return links.flat_map(_paths).iterate_changes(extend, or_, max_rounds=sys.maxsize).map(mf.field(0))
+
+
+def _paths(reach: tuple[Any, list[Any]]) -> list[tuple[Edge, bool]]:
+    start, ends = reach
+    return [((start, end), True) for end in ends]
