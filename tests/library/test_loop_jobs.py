@@ -20,6 +20,7 @@ def random_edges(nodes, edges):
     "text",
     [
         "1 2\n2 10\n",
+        "1.0,2.0,friend\n2,10.0,foe\n",
         "# Directed graph\n# FromNodeId\tToNodeId\n1\t2\n\n2\t10",
         "\ufeffSource,Target\r\n1,2\r\n,\r\n2, 10,\r\n",
         'sep=;\n"from_id";"to_id";"weight"\n"1";"2";0.5\n2;10;3\n',
@@ -42,6 +43,7 @@ def test_names_keep_their_spelling(run_job):
         ("1 2\n3\n", "(?s)line 2.*an edge is two nodes"),
         ("New York Boston\n", "quote names"),
         (",2\n", "an edge is two nodes"),
+        ("target,source\na,b\n", "swap the columns"),
         ("fan,idol\n1,2\n", "looks like a header"),
         ("%%MatrixMarket matrix\n2 2 1\n1 2\n", "Matrix Market"),
     ],
@@ -107,6 +109,7 @@ def test_kmeans_from_a_file_of_centres_keeps_an_empty_cluster(run_job, tmp_path)
         ("1,2\n3\n", "has 1 coordinates, and those before it have 2"),
         ("1,2\nNA,NA\n", "(?s)line 2.*'NA' is not a finite number"),
         ("1,5;2,5\n", "'1,5' is not a finite number"),
+        ("1,2\n#DIV/0!,2\n", "'#DIV/0!' is not a finite number"),
         ("1,nan\n", "'nan' is not a finite number"),
         ("1,2\n1,2\n", "only 1 distinct"),
         ("", "no points"),

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import mapfold as mf
-from mapfold.jobs.common.rows import finite_number, skip_header, split_row
+from mapfold.jobs.common.rows import finite_number, is_cut_at_spaces, skip_header, split_row
 from mapfold.jobs.common.texts import Text, keyed_texts, normalized
 
 Opinions = mf.Dataset[tuple[Any, int, int, int, float]]
@@ -53,7 +53,7 @@ def _entry(line: str) -> list[tuple[str, float]]:
     row = split_row(line)
     if not row:
         return []
-    if len(row) > 2 and not any(separator in line for separator in "\t;,|"):
+    if len(row) > 2 and is_cut_at_spaces(line):
         row = [" ".join(row[:-1]), row[-1]]  # A phrase, with only a space before its score.
     if len(row) < 2 or not row[0]:
         raise mf.RecordError("a lexicon's line is a term and its score, such as `good,2`; start other lines with #")

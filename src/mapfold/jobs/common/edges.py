@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import mapfold as mf
-from mapfold.jobs.common.rows import is_number, skip_header, split_row
+from mapfold.jobs.common.rows import is_cut_at_spaces, is_number, skip_header, split_row
 
 Edge = tuple[Any, Any]
 
-# Only one spelling of a number becomes an int, so that 007 and 7 stay two nodes and each is written as it was read.
+# 007 and 7 stay two nodes. 7.0 is 7, since that is how a table with gaps saves whole numbers.
 _NUMBER = "(0|[1-9][0-9]{0,17})"
-_NUMBERED_NODE = re.compile(_NUMBER)
+_NUMBERED_NODE = re.compile(rf"{_NUMBER}(\.0+)?")
 _NUMBERED_EDGE = re.compile(f"{_NUMBER}[\t ,]{_NUMBER}")
 _TRAILING = re.compile(r"\s+(#\s.*|\{.*\}\s*)$")  # A comment, or the attributes that NetworkX writes.
 _HEADER = re.compile(
@@ -81,9 +81,11 @@ class _EdgeParser:
         if self._detect_header and _HEADER.fullmatch("\t".join(row[:2])):
             skip_header()
             return []
-        if len(row) < 2 or not all(row[:2]) or not all(map(is_number, row[2:3])):
+        if self._detect_header and _HEADER.fullmatch("\t".join(row[1::-1])):
+            raise mf.InputError("the header puts the target before the source; swap the columns")
+        if len(row) < 2 or not all(row[:2]) or (row[2:] and is_cut_at_spaces(line) and not is_number(row[2])):
             raise mf.RecordError(
-                "an edge is two nodes and perhaps a number, between tabs, commas or spaces; "
+                "an edge is two nodes, between tabs, commas or spaces; "
                 "quote names that hold spaces, and start other lines with #"
             )
         if len(row) > 2:
@@ -92,4 +94,4 @@ class _EdgeParser:
 
 
 def _node(name: str) -> int | str:
-    return int(name) if _NUMBERED_NODE.fullmatch(name) else name
+    return int(numbered[1]) if (numbered := _NUMBERED_NODE.fullmatch(name)) else name

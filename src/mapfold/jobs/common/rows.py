@@ -7,13 +7,14 @@ import re
 import mapfold as mf
 
 _QUOTED = re.compile(r'"[^"]*"')
+_COMMENT = re.compile(r'"?#(?!DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)|sep=.$')  # A spreadsheet's error is data.
 _SEPARATORS = "\t;,|"  # Where a line has several, the first is the least likely to be part of a field.
 
 
 def split_row(line: str) -> list[str]:
     """No fields for a comment, a blank line or an empty row."""
     line = line.strip().removeprefix("\ufeff")  # Joined files have a byte order mark in the middle.
-    if line.startswith(("#", '"#')) or line[:-1] == "sep=":
+    if _COMMENT.match(line):
         return []
     bare = _QUOTED.sub("", line) if '"' in line else line
     separator = next((separator for separator in _SEPARATORS if separator in bare), None)
@@ -22,6 +23,11 @@ def split_row(line: str) -> list[str]:
     while parts and not parts[-1]:
         parts.pop()
     return parts
+
+
+def is_cut_at_spaces(line: str) -> bool:
+    """If so, a surplus field may be the rest of a name."""
+    return not any(separator in line for separator in _SEPARATORS)
 
 
 def _unquoted(line: str, separator: str) -> list[str]:
