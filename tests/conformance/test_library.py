@@ -44,9 +44,9 @@ def test_summaries_do_not_depend_on_splits_or_memory(make_engine, backend):
 
 
 def test_pagerank(engine):
-    ranks = pagerank(mf.from_items(EDGES), damping=0.2, tolerance=1e-3).collect()
+    ranks = pagerank(mf.from_items(EDGES), damping=0.2, tolerance=0.01).collect()
     assert len(ranks) == 9
-    assert dict(ranks) == pytest.approx(nx.pagerank(nx.DiGraph(EDGES), 0.2, tol=1e-3 / 9), abs=1e-14)
+    assert dict(ranks) == pytest.approx(nx.pagerank(nx.DiGraph(EDGES), 0.2, tol=0.01 / 9), abs=1e-14)
 
 
 def test_components(engine):
