@@ -6,7 +6,24 @@ from mapfold.version import VERSION as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mapfold.aggregators import Aggregator, Collect, Count, Max, Mean, Min, Sum
+    from mapfold.aggregators import (
+        Aggregator,
+        ApproxCountDistinct,
+        ApproxQuantiles,
+        Collect,
+        Count,
+        CountDistinct,
+        Max,
+        Mean,
+        Median,
+        Min,
+        Quantiles,
+        Several,
+        StandardDeviation,
+        Sum,
+        Top,
+        Variance,
+    )
     from mapfold.dataset import Dataset, join_all
     from mapfold.driver.events import JobResult, Progress, Skipped
     from mapfold.engine import Engine
@@ -18,6 +35,7 @@ if TYPE_CHECKING:
     from mapfold.growing.updating import incremental
     from mapfold.snapshots.estimates import Estimate
     from mapfold.snapshots.taking import Snapshot
+    from mapfold.mappers import extract, field, fields, key_by, matches, number, pair_with, swap, tokenize
     from mapfold.sources import (
         from_items,
         read,
@@ -40,11 +58,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Aggregator",
+    "ApproxCountDistinct",
+    "ApproxQuantiles",
     "Batch",
     "Broadcast",
     "Collect",
     "Context",
     "Count",
+    "CountDistinct",
     "Dataset",
     "Engine",
     "Estimate",
@@ -57,25 +78,38 @@ __all__ = [
     "MapfoldError",
     "Max",
     "Mean",
+    "Median",
     "Min",
     "OutputError",
     "OutputFormat",
     "PartWriter",
     "Progress",
+    "Quantiles",
     "RecordError",
+    "Several",
     "Skipped",
     "Snapshot",
+    "StandardDeviation",
     "Sum",
+    "Top",
     "Unreadable",
     "UsageError",
+    "Variance",
     "Write",
     "__version__",
     "broadcast",
     "context",
     "counter",
+    "extract",
+    "field",
+    "fields",
     "from_items",
     "incremental",
     "join_all",
+    "key_by",
+    "matches",
+    "number",
+    "pair_with",
     "read",
     "read_csv",
     "read_database",
@@ -89,6 +123,8 @@ __all__ = [
     "read_text",
     "read_xml",
     "run",
+    "swap",
+    "tokenize",
     "write_named",
 ]
 
@@ -99,6 +135,7 @@ _MODULES = (
     "task.counters",
     "task.broadcast",
     "aggregators",
+    "mappers",
     "formats.base",
     "formats.output",
     "formats.files",
@@ -118,7 +155,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         for module in _MODULES if name in __all__ else ():
             found = getattr(import_module(f"mapfold.{module}"), name, None)
-            if getattr(found, "__module__", None) == f"mapfold.{module}":
+            if getattr(found, "__module__", "").startswith(f"mapfold.{module}"):
                 globals()[name] = found
                 return found
         raise AttributeError(f"module 'mapfold' has no attribute {name!r}")
