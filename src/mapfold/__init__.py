@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from mapfold.formats.hadoop.lookup import MapFile
     from mapfold.formats.output import LineFormat, OutputFormat, PartWriter
     from mapfold.growing.updating import incremental
+    from mapfold.mappers import extract, field, fields, key_by, matches, number, pair_with, swap, tokenize
     from mapfold.snapshots.estimates import Estimate
     from mapfold.snapshots.taking import Snapshot
-    from mapfold.mappers import extract, field, fields, key_by, matches, number, pair_with, swap, tokenize
     from mapfold.sources import (
         from_items,
         read,

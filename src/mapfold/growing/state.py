@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from mapfold.driver.events import Skipped
 from mapfold.errors import OutputError
-from mapfold.formats.base import Batch, Source, SplitOptions, Splits
+from mapfold.formats.base import Batch, Source, Split, SplitOptions, Splits
 from mapfold.formats.files import FilePiece, InputFormat
 from mapfold.formats.output import Create, OutputFormat, PartWriter
 from mapfold.growing.changes import FileEntry, checksum
@@ -72,7 +72,7 @@ class State:
             manifest = Manifest(
                 stored["code"],
                 [ModuleStamp(name, path, version and tuple(version)) for name, path, version in stored["modules"]],
-                [FileEntry(*fields, [Skipped(*entry) for entry in skipped]) for *fields, skipped in stored["files"]],
+                [FileEntry(*row)._replace(skipped=[Skipped(*entry) for entry in row[-1]]) for row in stored["files"]],
                 stored["parts"],
             )
             is_whole = all(checksum(str(self.path / part), 0, size) == sum for part, size, sum in manifest.parts)
@@ -105,7 +105,7 @@ class State:
         """`size` is what the planner is to take them for, if not their own."""
         paths = [(self.path / part, stored) for part, stored, _ in manifest.parts]
         files = [InputFile(str(path), str(path), stored, path.stat().st_mtime_ns) for path, stored in paths]
-        splits = [(FilePiece(_FramesInput(), file),) for file in files]
+        splits: list[Split] = [(FilePiece(_FramesInput(), file),) for file in files]
         return Listed("read the state", Splits(splits or [()], size or sum(file.size for file in files)))
 
 

@@ -157,7 +157,8 @@ class _Update:
     def _partials(self, new: Listed, sources: list[int], old: Manifest) -> Dataset[Any]:
         (mapped,) = logical.replace([self._mapped], self._source, logical.Read(new))
         if self._combine is None:
-            sources = [0] * max(1, len(old.parts)) + sources  # These tasks are numbered after those that read the state.
+            # These tasks are numbered after those that read the state.
+            sources = [0] * max(1, len(old.parts)) + sources
             return Dataset(mapped).map(partial(partials.from_pair if self._reduce else partials.from_record, sources))
         combining = Combining(partial(partials.from_values, sources, self._combine), optional=False)
         return Dataset(logical.Reduce((mapped,), Grouping(), partials.each, combining))

@@ -87,9 +87,10 @@ class Estimator:
         ratio = sum(totals) / base
         if len(self._seen) < FEWEST_SPLITS or sample < _FEWEST_FOR_A_MEAN:
             return Estimate(ratio * scale)
-        squares = sum((total - ratio * own) ** 2 for total, own in zip(totals, bases, strict=True))
-        squares += ratio**2 * absent_squares
-        error = math.sqrt(self._unseen_share * squares * sample / (sample - 1)) / base
+        # The jackknife: how far the ratio moves without each split. The usual formula is too narrow for small samples.
+        squares = sum(((total - ratio * own) / (base - own)) ** 2 for total, own in zip(totals, bases, strict=True))
+        squares += absent_squares * (ratio / (base - base / sample)) ** 2
+        error = math.sqrt(self._unseen_share * squares)
         margin = _student(sample - 1) * error
         return Estimate(ratio * scale, (ratio - margin) * scale, (ratio + margin) * scale)
 

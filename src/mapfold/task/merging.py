@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class MergeInput(Input):
     def __init__(
         self,
         reading: MergingInput,
-        sides: list[Callable[[], Runs]],
+        sides: Sequence[Callable[[], Runs]],
         shuffled_bytes: int | None,
         path: str,
         memory: int,

@@ -30,7 +30,7 @@ class TaskSpec(NamedTuple):
     stage: int
     code: bytes  # A shipped Program.
     splits: bytes | None  # A pickled list, with a split for each ReadSplit.
-    index: int  # Within its stage.
+    index: int  # type: ignore[assignment]  # Within its stage.
     number: int  # Within its wave, in input order. It is also the number of its part.
     total: int
     memory: int

@@ -51,7 +51,8 @@ def probe_step(table: Broadcast[native.JoinTable] | None, joining: Joining, feed
     return Step("stream", partial(_probe, table, joining), f"{joining.how} join with a table of {feeders}")
 
 
-def _probe(table: Broadcast[native.JoinTable], joining: Joining, stream: native.Stream) -> native.Stream:
+def _probe(table: Broadcast[native.JoinTable] | None, joining: Joining, stream: native.Stream) -> native.Stream:
+    assert table is not None
     return native.Probe(stream, table.value, *joining)
 
 
