@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args
 
-from mapfold.aggregators import Aggregator
+from mapfold.aggregators.base import Aggregator, check_aggregator
 from mapfold.engine import current_engine
 from mapfold.errors import UsageError
 from mapfold.kernel.misuse import function_name
@@ -22,6 +22,7 @@ from mapfold.writes import Writes
 
 if TYPE_CHECKING:
     from mapfold.tables.table import Table
+    from mapfold.snapshots.taking import Snapshot
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -110,11 +111,7 @@ class Dataset(Writes, Generic[T_co]):
 
     def fold(self, aggregator: Aggregator[Any, U], partitions: int | None = None) -> Dataset[tuple[Any, U]]:
         """One `(key, result)` for each key of `(key, value)` records, from an aggregator such as `Sum()`."""
-        methods = ("create", "add", "merge", "finish")
-        if isinstance(aggregator, type) or not all(hasattr(aggregator, method) for method in methods):
-            raise UsageError(
-                f"fold takes an aggregator, such as Sum(), or an object with {', '.join(methods)}; not {aggregator!r}"
-            )
+        check_aggregator(aggregator, "fold")
         fold = Fold(aggregator)
         combining = Combining(fold.accumulate, optional=False)
         partitions = partition_count(partitions)
@@ -205,6 +202,11 @@ class Dataset(Writes, Generic[T_co]):
         _check_functions(step=step, merge=merge)
         return Dataset(logical.Deferred([self.node], Propagate(Dataset, step, merge, max_rounds)))
 
+    def defer(self, build: Callable[[Dataset[T_co]], Dataset[U]]) -> Dataset[U]:
+        """`build(records)`, called when the job runs. Its actions join that job, and the records are computed once."""
+        _check_functions(function=build)
+        return Dataset(logical.Deferred([self.node], partial(_build_deferred, build)))
+
     def sort(
         self, key: Callable[[T_co], Any] | None = None, reverse: bool = False, partitions: int | None = None
     ) -> Dataset[T_co]:
@@ -239,6 +241,16 @@ class Dataset(Writes, Generic[T_co]):
         """The number of records."""
         with current_engine().execute([Target(self.node, CountRecords())]) as answers:
             return answers.record_count(0)
+
+    def snapshots(self) -> Iterator[Snapshot]:
+        """Runs the job, and gives its result for more and more of the input. Only the last has `is_final` set.
+
+        Each is held in memory. Leaving the loop early ends the job.
+        """
+        from mapfold.snapshots.taking import Snapshot, take_snapshots
+
+        records, splits = yield from take_snapshots(self, Dataset.collect)
+        yield Snapshot(records, 1.0, splits, {}, is_final=True)
 
     def explain(self) -> str:
         """The stages that would run, in words, with the planner's choices and its reasons."""
@@ -284,6 +296,13 @@ def join_all(
             raise UsageError(f"input {place + 1} shares no key with those before it; change their order")
     nodes = _nodes("join_all", *(dataset for dataset, _ in inputs))
     return Dataset(logical.JoinAll(nodes, keys, partition_count(partitions)))
+
+
+def _build_deferred(build: Callable[[Dataset[Any]], Any], planner: object, parent: logical.Node) -> logical.Node:
+    built = build(Dataset(logical.Cached(parent)))
+    if not isinstance(built, Dataset):
+        raise UsageError(f"the function given to defer must return a Dataset, not {type(built).__name__}")
+    return built.node
 
 
 def _nodes(method: str, *datasets: Any) -> tuple[logical.Node, ...]:
