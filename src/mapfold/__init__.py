@@ -52,6 +52,7 @@ if TYPE_CHECKING:
         read_xml,
     )
     from mapfold.tables.opening import read_table
+    from mapfold.tables.querying.queries import sql
     from mapfold.tables.table import Table
     from mapfold.task.broadcast import Broadcast, broadcast
     from mapfold.task.context import Context, context
@@ -127,6 +128,7 @@ __all__ = [
     "read_text",
     "read_xml",
     "run",
+    "sql",
     "swap",
     "tokenize",
     "write_named",
@@ -154,6 +156,7 @@ _MODULES = (
     "growing.updating",
     "tables.table",
     "tables.opening",
+    "tables.querying.queries",
 )
 
 if not TYPE_CHECKING:

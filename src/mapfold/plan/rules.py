@@ -16,6 +16,7 @@ Rule = Literal[
     "stop-combining",
     "stop-early",
     "keep-invariants",
+    "one-duckdb",
 ]
 RULES: tuple[Rule, ...] = Rule.__args__  # type: ignore[attr-defined]
 

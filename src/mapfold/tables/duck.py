@@ -69,6 +69,37 @@ def connect(memory: int | None = None, threads: int = 1, scratch: str | None = N
 
 
 @contextmanager
+def borrowed() -> Iterator[Connection]:
+    """Like `connect`, for mapfold's own tasks, which make only temporary tables.
+
+    Starting a DuckDB takes longer than many a task, so one is used again. But not once it has spilled, as it can then
+    no longer be given another folder.
+    """
+    idle = _idle(os.getpid())
+    instance = idle.pop() if idle else _started()
+    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=context().scratch) as folder:
+        spills, limit = os.path.join(folder, "spills"), max(LEAST_MEMORY, granted_memory() * 5 // 8)
+        try:
+            with closing(instance.cursor()) as connection:
+                connection.execute(f"SET memory_limit = '{limit}B'; SET temp_directory = {literal(spills)}")
+                yield connection.execute("SET enable_progress_bar = false")
+        except BaseException:
+            instance.close()
+            raise
+        instance.close() if os.path.exists(spills) else idle.append(instance)
+
+
+@cache
+def _idle(process: int) -> list[Connection]:
+    return []
+
+
+def _started() -> Connection:
+    connection = duckdb.connect(config={**_SETTINGS, "threads": 1, "temp_directory": ""})
+    return connection.execute("SET GLOBAL TimeZone = 'UTC'")
+
+
+@contextmanager
 def explaining(kind: type[Exception] = RecordError) -> Iterator[None]:
     """DuckDB's errors as mapfold's. Those that it raises through an Arrow stream come as OSError."""
     try:
@@ -95,8 +126,7 @@ def describing(schemas: Mapping[str, Schema]) -> Iterator[Connection]:
 @cache
 def _describer(process: int) -> Connection:
     """Starting a DuckDB takes a hundred times as long as such a question."""
-    connection = duckdb.connect(config={**_SETTINGS, "threads": 1, "temp_directory": ""})
-    return connection.execute("SET GLOBAL TimeZone = 'UTC'")
+    return _started()
 
 
 def evaluate(*expressions: str) -> tuple[Any, ...]:

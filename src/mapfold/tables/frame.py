@@ -18,6 +18,7 @@ from mapfold.tables.arrow import ArrowTable, RecordBatch, Schema, pa
 from mapfold.task.program import CountRecords, Step
 
 if TYPE_CHECKING:
+    from mapfold.tables.querying.direct import Direct
     from mapfold.tables.scan import Scan
 
 _PARTITION_BYTES = 64 * MB
@@ -30,6 +31,7 @@ class Frame(NamedTuple):
     schema: Schema  # None if only running a user's function can tell.
     size: int  # An estimate of the bytes in its batches.
     scan: Scan | None = None  # If the node does no more than this, which can still be narrowed.
+    direct: Direct | None = None  # If one DuckDB in the driver gives these batches, with no need of a job.
 
     @classmethod
     def union(cls, frames: Sequence[Frame]) -> Frame:
@@ -64,7 +66,7 @@ class Frame(NamedTuple):
         return Frame(decoded(self.encoded().cache()), self.schema, self.size)
 
     def to_arrow(self) -> ArrowTable:
-        found = list(map(batches.decode, self.encoded()))
+        found = list(self.direct.batches() if self.direct else map(batches.decode, self.encoded()))
         schema = common_schema(batch.schema for batch in found) if self.schema is None else self.schema
         return pa.Table.from_batches([batches.conformed(batch, schema, may_lack=True) for batch in found], schema)
 

@@ -11,6 +11,8 @@ from mapfold.tables import batches, duck
 from mapfold.tables.arrow import DataType, Schema, pa
 from mapfold.tables.stored import Buckets, Comparison
 
+# Equal values of these types hash alike. Otherwise, only those of one type do.
+INTEGERS = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER"}
 _MOST_KEYS = 1024
 _PROBES = (
     "hash(-7::BIGINT, NULL), hash('a'), hash('a text that is too long to be inlined'), hash(DATE '2000-01-01'), "
@@ -18,15 +20,18 @@ _PROBES = (
 )
 
 
-def hash_class(type: DataType) -> str:
-    """Equal values of two types hash alike if the types have one class."""
+def is_integer(type: DataType) -> bool:
+    """Whether it is one of INTEGERS."""
     type = batches.plain_type(type)
-    return "integer" if pa.types.is_integer(type) and type != pa.uint64() else str(type)
+    return bool(pa.types.is_integer(type) and type != pa.uint64())
 
 
-def partition_expression(keys: Iterable[tuple[str, DataType]], partitions: int) -> str:
-    """A row's partition among n is its partition among any multiple of n, modulo n."""
-    terms = [f"CAST({sql} AS BIGINT)" if hash_class(type) == "integer" else sql for sql, type in keys]
+def partition_expression(keys: Iterable[tuple[str, bool]], partitions: int) -> str:
+    """From each key's SQL, and whether it is an integer.
+
+    A row's partition among n is its partition among any multiple of n, modulo n.
+    """
+    terms = [f"CAST({sql} AS BIGINT)" if is_whole else sql for sql, is_whole in keys]
     # Hashed twice, because DuckDB's own tables would suffer if a partition's hashes had their low bits in common.
     return f"CAST(hash(hash({', '.join(terms)})) % {partitions} AS INTEGER)"
 
@@ -43,7 +48,7 @@ def buckets_allowed(buckets: Buckets, schema: Schema, comparisons: Sequence[Comp
     choices = [listed.get(name, ()) for name in buckets.columns]
     if not 0 < math.prod(map(len, choices)) <= _MOST_KEYS:
         return None
-    types = [schema.field(name).type for name in buckets.columns]
+    types = [is_integer(schema.field(name).type) for name in buckets.columns]
     casts = duck.sql_types(pa.schema(map(schema.field, buckets.columns)))
     keys = (
         [f"CAST({duck.constant(value)} AS {cast})" for value, cast in zip(key, casts, strict=True)]

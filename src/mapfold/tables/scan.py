@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from mapfold.engine import current_engine
 from mapfold.formats.base import Split
 from mapfold.plan import logical
 from mapfold.tables import batches, duck, steps
-from mapfold.tables.arrow import Schema
+from mapfold.tables.arrow import RecordBatch, Schema, pa
 from mapfold.tables.frame import Frame
 from mapfold.tables.stored import Condition, FirstRows, ListedSource, Stored
 
@@ -19,6 +19,8 @@ class Scan(NamedTuple):
     stored: Stored
     outputs: Mapping[str, tuple[str, ...]]  # Each name, with the stored column and the fields within it.
     conditions: tuple[Condition, ...] = ()
+    hints: tuple[Condition, ...] = ()  # A later step applies these, so rows that fail them may be left out.
+    buckets: int | None = None  # Task N is to read partition N of this many.
 
     @classmethod
     def of(cls, stored: Stored) -> Scan:
@@ -30,23 +32,37 @@ class Scan(NamedTuple):
         return all(path == (name,) for name, path in self.outputs.items())
 
     def frame(self) -> Frame:
-        used = {path[0] for path in self.outputs.values()}.union(*(each.columns for each in self.conditions))
-        columns = [name for name in self.stored.schema.names if name in used]
-        frame = read(self.stored, columns, self.stored.splits(columns, self.conditions))
+        columns = self._columns()
+        which = f"{len(columns)} of {len(self.stored.schema)} columns of " * (len(columns) < len(self.stored.schema))
+        schema = pa.schema(map(self.stored.schema.field, columns))
+        frame = read(self.stored, schema, self._splits(), which + self.stored.name)
         if self.conditions:
-            frame = _filtered(frame, " AND ".join(f"({condition.sql})" for condition in self.conditions))
+            frame = _filtered(frame, self._condition())
         if list(self.outputs) != columns or not self.is_plain:
             frame = _projected(frame, self.outputs)
         return frame._replace(scan=self)
 
+    def reading(self) -> tuple[list[Split], Callable[[Iterator[RecordBatch]], Iterator[RecordBatch]]]:
+        """For a task that reads this beside its own input: the splits, and what to do to their batches."""
+        return self._splits(), partial(steps.filter_and_project, self._condition(), self.outputs)
 
-def read(stored: Stored, columns: Sequence[str], splits: Sequence[Split]) -> Frame:
-    which = f"{len(columns)} of {len(stored.schema)} columns of " * (len(columns) < len(stored.schema))
-    description = "\n    ".join([f"read {which}{stored.name}", *stored.describe(splits)])
+    def _columns(self) -> list[str]:
+        used = {path[0] for path in self.outputs.values()}.union(*(each.columns for each in self.conditions))
+        return [name for name in self.stored.schema.names if name in used]
+
+    def _splits(self) -> list[Split]:
+        wanted = self._columns(), (*self.conditions, *self.hints)
+        return self.stored.bucket_splits(*wanted, self.buckets) if self.buckets else self.stored.splits(*wanted)
+
+    def _condition(self) -> str:
+        return " AND ".join(f"({condition.sql})" for condition in self.conditions)
+
+
+def read(stored: Stored, schema: Schema, splits: Sequence[Split], name: str) -> Frame:
+    description = "\n    ".join([f"read {name}", *stored.describe(splits)])
     if (limit := current_engine().settings.limit) is not None and any(splits):
         splits = [(FirstRows([piece for split in splits for piece in split], limit),)]
-    source = ListedSource(description, splits, stored.paths)
-    return Frame(logical.Read(source), batches.empty(stored.schema).select(columns).schema, stored.size_of(columns))
+    return Frame(logical.Read(ListedSource(description, splits, stored.paths)), schema, stored.size_of(schema.names))
 
 
 def selected(frame: Frame, names: Sequence[str]) -> Frame:
@@ -60,12 +76,6 @@ def where(frame: Frame, condition: Condition) -> Frame:
     if frame.scan and all(frame.scan.outputs[name] == (name,) for name in condition.columns):
         return frame.scan._replace(conditions=(*frame.scan.conditions, condition)).frame()
     return _filtered(frame, condition.sql)
-
-
-def schema_of(query: str, schemas: Mapping[str, Schema]) -> Schema:
-    """Of a query's result, which is found without running it."""
-    with duck.describing(schemas) as connection:
-        return connection.sql(query).limit(0).to_arrow_table().schema
 
 
 def _projected(frame: Frame, paths: Mapping[str, tuple[str, ...]]) -> Frame:

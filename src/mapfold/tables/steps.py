@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mapfold.tables import batches, duck
@@ -49,7 +49,7 @@ def count_rows(given: Iterator[RecordBatch]) -> list[int]:
 
 def computed(query: str, columns: Sequence[str] | None, given: Iterator[RecordBatch]) -> Iterator[tuple[Any, Any]]:
     """Each batch, with the one column that a query gives for its rows. The query needs only `columns`."""
-    with duck.connect() as connection:
+    with duck.borrowed() as connection:
         for batch in given:
             shown = batch if columns is None else batch.select(list(columns))
             with duck.Spool(shown.schema, [shown], memory=sys.maxsize) as spool, duck.explaining():
@@ -64,11 +64,17 @@ def filter_task(condition: str, given: Iterator[RecordBatch]) -> Iterator[Record
     return filled(batch.filter(mask) for batch, mask in masks)
 
 
+def filter_and_project(
+    condition: str, paths: Mapping[str, Sequence[str]], given: Iterator[RecordBatch]
+) -> Iterator[RecordBatch]:
+    return (batches.projected(paths, batch) for batch in (filter_task(condition, given) if condition else given))
+
+
 def sort_task(order: str, schema: Schema, given: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
     """DuckDB's own sort does not keep ties in order."""
     numbered = schema.append(pa.field(_PLACE, pa.int64()))
     query = f"SELECT * EXCLUDE ({_PLACE}) FROM {ROWS} ORDER BY {order}, {_PLACE}"
-    with duck.Spool(numbered) as spool, duck.connect() as connection:
+    with duck.Spool(numbered) as spool, duck.borrowed() as connection:
         for batch in given:
             spool.add(batch.append_column(_PLACE, pa.arange(spool.rows, spool.rows + batch.num_rows)))
         connection.register(ROWS, spool)
@@ -86,7 +92,7 @@ def sample_keys(key: str, count: int, given: Iterator[RecordBatch]) -> Iterator[
         while (total := sum(map(len, drawn))) > 2 * count:
             drawn, weight = [batches.joined(drawn).take(_indices(random.random(total) < 0.5))], 2 * weight
     if drawn:
-        with duck.connect() as connection, duck.Spool(drawn[0].schema, drawn) as spool:
+        with duck.borrowed() as connection, duck.Spool(drawn[0].schema, drawn) as spool:
             connection.register(ROWS, spool)
             yield from ((found, weight) for (found,) in connection.execute(f"SELECT {key} FROM {ROWS}").fetchall())
 

@@ -44,6 +44,7 @@ class Stored(ABC):
     separator: str | None = None
     rows: int | None = None
     buckets: Buckets | None = None
+    aggregates = False  # Whether `aggregated` can ever give splits.
     paths: Sequence[str] = ()  # That an output must keep clear of.
 
     @abstractmethod
@@ -59,6 +60,10 @@ class Stored(ABC):
     ) -> tuple[list[Split], Stored | None]:
         """Splits in which the store itself groups the rows that meet the conditions, and the rows that it cannot."""
         return [], self
+
+    def as_view(self) -> str | None:
+        """SQL by which DuckDB reads the same table for itself, if it can."""
+        return None
 
     def describe(self, splits: Sequence[Split]) -> list[str]:
         """For `explain`: what the store does, or is spared, in these splits."""

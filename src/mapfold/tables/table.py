@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, BinaryIO, TypeVar, Unpack
+from itertools import chain, islice
+from typing import Any, BinaryIO, TypeVar, Unpack, get_args
 from weakref import WeakKeyDictionary
 
 from mapfold.dataset import Dataset
@@ -26,11 +27,12 @@ from mapfold.tables.csv_output import BatchCsvOutput
 from mapfold.tables.declaring import arrow_schema_of
 from mapfold.tables.frame import Frame, decoded, partitions_for
 from mapfold.tables.parquet_output import ROW_GROUP_ROWS, BatchParquetOutput, Index
-from mapfold.task.program import Step
+from mapfold.task.program import How, Step
 from mapfold.writes import Layout, Written
 
 T = TypeVar("T")
 Names = str | Sequence[str]
+Keys = Names | Mapping[str, str]
 
 
 class Table(Dataset[dict[str, Any]]):
@@ -135,6 +137,30 @@ class Table(Dataset[dict[str, Any]]):
         order = _order(columns, descending)
         return self._derive(lambda frame: ordering.sorted_within_tasks(frame, order))
 
+    def group_by(self, *columns: str, **aggregates: str) -> Table:
+        """A row for each set of values in the columns, with aggregates in SQL: `group_by("city", n="count(*)")`."""
+        from mapfold.tables.querying.building import group_by
+
+        if not (columns or aggregates):
+            raise UsageError("group_by takes columns, aggregates or both, as in group_by('city', n='count(*)')")
+        return Table(lambda: group_by(self, _names(columns) if columns else [], aggregates).frame())
+
+    def join(self, other: Dataset[Any], how: How = "inner", *arguments: Any, on: Keys | None = None, **options: Any) -> Any:
+        """The rows of both that are equal in the columns `on`, which appear once. NULL matches nothing.
+
+        Args:
+            how: "inner", "left", "right", "full", "semi" or "anti".
+            on: Names, or a mapping from this table's to the other's. Other names that both have end in `_right` there.
+        """
+        from mapfold.tables.opening import as_table
+        from mapfold.tables.querying.building import join
+
+        if not on or arguments or options or how not in get_args(How):
+            raise UsageError(f"tables join by columns, as in join(other, on='id'), with how= one of {get_args(How)}")
+        keys = dict(on) if isinstance(on, Mapping) else {name: name for name in _names(on)}
+        right = as_table(other)
+        return Table(lambda: join(self, right, how, keys).frame())
+
     def union(self, *others: Dataset[Any]) -> Any:
         """Of Tables it is a Table, whose columns are matched by name."""
         tables = [table for table in (self, *others) if isinstance(table, Table)]
@@ -148,6 +174,8 @@ class Table(Dataset[dict[str, Any]]):
 
     def count(self) -> int:
         frame = self.frame()
+        if frame.direct:
+            return sum(batch.num_rows for batch in frame.direct.batches())
         if frame.scan:
             is_whole = not frame.scan.conditions and current_engine().settings.limit is None
             if is_whole and frame.scan.stored.rows is not None:
@@ -172,7 +200,8 @@ class Table(Dataset[dict[str, Any]]):
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def explain(self) -> str:
-        return Dataset[Any](self.frame().node).explain()
+        frame = self.frame()
+        return frame.direct.explain() if frame.direct else Dataset[Any](frame.node).explain()
 
     def write_table(
         self,
@@ -241,6 +270,12 @@ class Table(Dataset[dict[str, Any]]):
     def frame(self, typed: bool = False) -> Frame:
         """For mapfold's own use."""
         return self._recipe.frame(typed)
+
+    def _records(self, limit: int | None) -> Iterator[dict[str, Any]]:
+        if direct := self.frame().direct:
+            yield from islice(chain.from_iterable(map(batches.rows_of, direct.batches())), limit)
+        else:
+            yield from super()._records(limit)
 
     def _derive(self, change: Callable[[Frame], Frame], typed: bool = True) -> Table:
         return Table(lambda: change(self.frame(typed)))

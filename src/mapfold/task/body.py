@@ -48,6 +48,7 @@ class Task:
         self._gather = gather
         self._context = context = Context(spec.options.config, resources)
         context.stage, context.task, context.scratch = spec.stage, spec.number, scratch
+        context.partition = spec.index
         context.attempt = self._attempt = os.urandom(6).hex()
         context.seed = self._seed = crc32(repr((spec.options.seed, spec.stage, spec.number)).encode())
         context.split_seed = crc32(repr((spec.options.seed, spec.index)).encode())

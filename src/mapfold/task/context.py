@@ -42,6 +42,7 @@ class Context:
     seed: int | None = None
     input_path: str | None = None
     split_seed: int | None = None  # Like `seed`, but the same whichever stage the planner puts the split in.
+    partition: int | None = None  # Like `task`, but from 0 in each branch of a union.
     memory: int | None = None  # The bytes of the budget that each `Table.map_tasks` function of this task may hold.
     scratch: str | None = None  # A folder for temporary files. Other tasks may share it.
 

@@ -26,6 +26,7 @@ from mapfold.tables import batches, hashing
 from mapfold.tables.arrow import Schema, pa
 from mapfold.tables.frame import common_schema
 from mapfold.tables.manifest import Manifest, ManifestPart
+from mapfold.tables.querying.single import parquet_view
 from mapfold.tables.ranges import Range, from_text
 from mapfold.tables.reading import bloom
 from mapfold.tables.reading.pieces import OnRead, Rows, TablePiece, Target, Wishes
@@ -136,11 +137,9 @@ class ParquetTable(Stored):
         if manifest and manifest.partition_by and self._is_hashed_as_today(manifest):
             self.buckets = Buckets(tuple(manifest.partition_by), len(files))
 
-    @property
-    def plain_files(self) -> list[InputFile] | None:
-        """The files, if any reader of Parquet would give this same table."""
-        is_alike = all(file.part or file.schema == self._own for file in self._files)
-        return [file.file for file in self._files] if is_alike and self._files and self.schema == self._own else None
+    def as_view(self) -> str | None:
+        is_alike = self.schema == self._own and all(file.part or file.schema == self._own for file in self._files)
+        return parquet_view((file.file for file in self._files), are_alike=True) if is_alike else None
 
     def splits(self, columns: Sequence[str], conditions: Sequence[Condition]) -> list[Split]:
         chosen = [groups for by_file in self._chosen(columns, conditions) for groups in by_file]

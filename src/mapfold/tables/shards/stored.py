@@ -113,6 +113,8 @@ def _keeps_meaning(term: Term, type: DataType) -> bool:
 
 
 class ShardedTable(Stored):
+    aggregates = True
+
     def __init__(self, urls: Sequence[str], options: ShardOptions, wishes: Wishes) -> None:
         with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
             self.shards = shards = list(threads.map(partial(Shard, options), urls))
@@ -140,7 +142,8 @@ class ShardedTable(Stored):
         self, schema: Schema, conditions: Sequence[Condition], keys: Sequence[Any], calls: Sequence[Any]
     ) -> tuple[list[Split], Stored | None]:
         terms = [term for condition in conditions for term in condition.terms]
-        if self._target.origin or not all(condition.terms for condition in conditions):
+        is_trial = current_engine().settings.limit is not None
+        if self._target.origin or is_trial or not all(condition.terms for condition in conditions):
             return [], self
         splits = [shard.aggregated(schema, self.schema, terms, keys, calls) for shard in self.shards]
         rest = copy.copy(self)

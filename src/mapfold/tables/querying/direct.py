@@ -1,0 +1,96 @@
+"""The result of a query that one DuckDB answers: read straight from it, or saved for a job that goes on from there."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from mapfold.engine import current_engine
+from mapfold.formats.base import Batch, Piece, Source, SplitOptions, Splits
+from mapfold.plan import logical
+from mapfold.plan.planner import Planner
+from mapfold.sizes import MB
+from mapfold.storage.scratch import writing
+from mapfold.tables import batches, duck
+from mapfold.tables.arrow import RecordBatch, Schema, pa
+from mapfold.tables.frame import Frame
+from mapfold.tables.querying.single import SingleQuery
+from mapfold.tables.reading.pieces import OnRead
+from mapfold.tables.stored import ListedSource
+
+_SPLIT_BYTES = 64 * MB
+
+
+class Direct(NamedTuple):
+    query: SingleQuery
+    schema: Schema
+
+    def batches(self) -> Iterator[RecordBatch]:
+        with self.query.opened(current_engine().settings) as relation:
+            for batch in batches.as_batches(relation.to_arrow_reader(duck.RESULT_ROWS)):
+                yield batches.conformed(batch.rename_columns(self.schema.names), self.schema)
+
+    def explain(self) -> str:
+        return self.query.explain(current_engine().settings)
+
+
+def direct_frame(query: SingleQuery, schema: Schema, size: int) -> Frame:
+    direct = Direct(query, schema)
+
+    def build(planner: Planner) -> logical.Node:
+        description = "take the result of a query that one DuckDB runs"
+        return logical.Read((_SavedResult if planner.runner else _Unsaved)(description, direct))
+
+    return Frame(logical.Deferred([], build), schema, size, direct=direct)
+
+
+class _SavedPiece(Piece):
+    name = "the result of a query"
+    unit = "batch"
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.size = os.path.getsize(path)
+
+    def read(self, on_read: OnRead) -> Iterator[Batch]:
+        with pa.OSFile(self._path) as file:
+            for number, batch in enumerate(pa.ipc.open_stream(file)):
+                on_read(batch.nbytes)
+                yield Batch([batch], [number], number + 1)
+
+
+class _Unsaved(ListedSource):
+    def __init__(self, description: str, direct: Direct) -> None:
+        super().__init__(description, [], direct.query.paths)
+
+
+class _SavedResult(Source):
+    """Its files last as long as the plan that reads them."""
+
+    def __init__(self, description: str, direct: Direct) -> None:
+        self._description = description
+        self._direct = direct
+
+    def describe(self) -> str:
+        return self._description
+
+    def split(self, options: SplitOptions) -> Splits:
+        remaining, pieces = self._direct.batches(), []
+        for batch in remaining:
+            descriptor, path = tempfile.mkstemp(prefix="result-", dir=options.spool_folder())
+            weakref.finalize(self, _remove, path)
+            with writing(path), open(descriptor, "wb") as file, pa.ipc.new_stream(file, batch.schema) as writer:
+                writer.write_batch(batch)
+                while file.tell() < (options.split_size or _SPLIT_BYTES) and (more := next(remaining, None)) is not None:
+                    writer.write_batch(more)
+            pieces.append(_SavedPiece(path))
+        return Splits([(piece,) for piece in pieces], sum(piece.size for piece in pieces), self._direct.query.paths)
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)

@@ -1,0 +1,80 @@
+"""`sql`: chooses between one DuckDB and a plan of stages."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from mapfold.engine import current_engine
+from mapfold.errors import UsageError
+from mapfold.formats.csv_layout import unique_names
+from mapfold.plan import logical
+from mapfold.tables import duck
+from mapfold.tables.arrow import Schema, pa
+from mapfold.tables.frame import Frame
+from mapfold.tables.opening import as_table, read_table
+from mapfold.tables.querying import single
+from mapfold.tables.querying.direct import direct_frame
+from mapfold.tables.table import Table
+
+
+def sql(query: str, values: Sequence[Any] = (), /, **tables: Any) -> Table:
+    """The result of one SELECT, in DuckDB's dialect.
+
+    Args:
+        values: One for each `?` in the query.
+        tables: By the query's name for it: a path, a list of paths, a Table, any Dataset of rows, or a data frame.
+    """
+    if not isinstance(values, list | tuple):
+        raise UsageError("the values must be a list; give each table by its name, as in sql(query, orders=...)")
+    if values:
+        from mapfold.tables.conditions import with_values
+
+        query = with_values(query, values)
+    text = single.checked_query(query)
+    if len({name.lower() for name in tables}) < len(tables):
+        raise UsageError("two tables have the same name, since SQL ignores case")
+    return Table(partial(_frame, text, {name: _table(tables[name]) for name in single.mentioned(text, tables)}))
+
+
+def _table(given: Any) -> Table:
+    is_paths = isinstance(given, list | tuple) and given and all(isinstance(p, str | os.PathLike) for p in given)
+    return read_table(given) if is_paths else as_table(given)
+
+
+def _frame(text: str, tables: Mapping[str, Table]) -> Frame:
+    frames = {name: table.frame(typed=True) for name, table in tables.items()}
+    with duck.describing({name: frame.schema for name, frame in frames.items()}) as connection:
+        bound = connection.sql(text)
+        types, schema = list(map(str, bound.types)), _named(bound.limit(0).to_arrow_table().schema, bound.columns)
+    size = max((frame.size for frame in frames.values()), default=0)
+    if single.is_allowed(current_engine().settings):
+        views = {name: view for name, frame in frames.items() if (view := _view(frame))}
+        if len(views) == len(frames):
+            paths = tuple(path for frame in frames.values() for path in _paths(frame))
+            return direct_frame(single.SingleQuery(text, views, paths), schema, size)
+    from mapfold.tables.querying.planning import plan
+
+    return Frame(logical.Deferred([], partial(plan, text, frames, types, schema)), schema, size)
+
+
+def _named(schema: Schema, names: Sequence[str]) -> Schema:
+    """A row is a dictionary, so a second `id` becomes `id_2`."""
+    distinct = names if len(set(names)) == len(names) else unique_names(names)
+    return pa.schema(zip(distinct, schema.types, strict=True))
+
+
+def _view(frame: Frame) -> str | None:
+    if frame.direct:
+        return f"SELECT * FROM ({frame.direct.query.as_view()}) AS t({', '.join(map(duck.quote, frame.schema.names))})"
+    if not (frame.scan and (whole := frame.scan.stored.as_view())):
+        return None
+    selected = ", ".join(f"{duck.quote_path(path)} AS {duck.quote(name)}" for name, path in frame.scan.outputs.items())
+    where = " AND ".join(f"({condition.sql})" for condition in frame.scan.conditions)
+    return f"SELECT {selected} FROM ({whole}) AS rows{f' WHERE {where}' * bool(where)}"
+
+
+def _paths(frame: Frame) -> Sequence[str]:
+    return frame.direct.query.paths if frame.direct else frame.scan.stored.paths if frame.scan else ()

@@ -1,0 +1,107 @@
+"""A whole query in one DuckDB, here in the driver, over files that DuckDB reads for itself.
+
+This imports neither pyarrow nor sqlglot, which would take longer than many a query.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from mapfold.backends.budget import memory_budget, task_slots
+from mapfold.errors import JobError, UsageError
+from mapfold.settings import Settings
+from mapfold.sizes import format_size
+from mapfold.storage.input_file import InputFile
+from mapfold.storage.scratch import create_scratch
+from mapfold.storage.urls import is_url
+from mapfold.tables import duck
+
+
+class SingleQuery(NamedTuple):
+    text: str
+    views: Mapping[str, str]  # The SQL for each table.
+    paths: tuple[str, ...] = ()
+
+    def as_view(self) -> str:
+        views = ", ".join(f"{duck.quote(name)} AS NOT MATERIALIZED ({sql})" for name, sql in self.views.items())
+        return f"{f'WITH {views} ' * bool(views)}FROM ({self.text}\n)"
+
+    def bind(self, connection: duck.Connection) -> Any:
+        with duck.explaining(UsageError):
+            for name, sql in self.views.items():
+                connection.execute(f"CREATE TEMP VIEW {duck.quote(name)} AS {sql}")
+            return connection.sql(self.text)
+
+    @contextmanager
+    def opened(self, settings: Settings) -> Iterator[Any]:
+        """As a DuckDB relation."""
+        memory, threads = resources(settings)
+        scratch = create_scratch(settings.scratch)
+        try:
+            with duck.connect(memory, threads, str(scratch.path)) as connection:
+                relation = self.bind(connection)
+                with duck.explaining(JobError):
+                    yield relation
+        finally:
+            scratch.remove()
+
+    def explain(self, settings: Settings) -> str:
+        memory, threads = resources(settings)
+        with self.opened(settings) as relation:
+            plan = relation.explain()
+        where = f"{threads} thread{'s' * (threads > 1)} and {format_size(memory)}"
+        return f"The whole query runs in one DuckDB, with {where} (the rule one-duckdb).\n{plan.rstrip()}"
+
+
+def resources(settings: Settings) -> tuple[int, int]:
+    """DuckDB does not count all that it holds, and each of its threads needs room in order to spill."""
+    memory = max(duck.LEAST_MEMORY, (budget := memory_budget(settings)) * 5 // 8)
+    return memory, max(1, min(task_slots(settings, budget), memory // duck.LEAST_MEMORY))
+
+
+def is_allowed(settings: Settings) -> bool:
+    """The other settings ask for what only the engine's own readers do."""
+    asks_more = settings.limit is not None or settings.max_bad_records or settings.skip_damaged_files or settings.reports
+    return settings.backend in ("local", "inline") and "one-duckdb" in settings.rules and not asks_more
+
+
+def checked_query(text: str) -> str:
+    """The one SELECT, without a semicolon."""
+    if not isinstance(text, str):
+        raise UsageError(f"the query must be text, not {text!r}")
+    with duck.describing({}) as connection:
+        statements = connection.extract_statements(text)
+    if len(statements) != 1 or statements[0].type != duck.duckdb.StatementType.SELECT:
+        hint = "; give PIVOT its values with IN (...)" * bool(re.search(r"\bpivot\b", text, re.IGNORECASE))
+        raise UsageError(f"give one SELECT query, which changes nothing; its result can then be written{hint}")
+    tokens = duck.duckdb.tokenize(text)
+    encoded = text.encode()
+    while tokens and encoded[tokens[-1][0] :].startswith(b";"):
+        encoded = encoded[: tokens.pop()[0]]
+    return encoded.decode()
+
+
+def mentioned(text: str, names: Iterable[str]) -> list[str]:
+    """So that a table that the query does not use is never opened."""
+    return [name for name in names if re.search(rf"(?<!\w){re.escape(duck.quote(name)[1:-1])}(?!\w)", text, re.I)]
+
+
+def file_list(files: Iterable[InputFile]) -> str | None:
+    """As SQL, if all are on this machine and are still as they were listed."""
+    paths = []
+    for file in files:
+        status = None if is_url(file.path) or not os.path.exists(file.path) else os.stat(file.path)
+        if status is None or (status.st_size, status.st_mtime_ns) != (file.size, file.version):
+            return None
+        paths.append(glob.escape(file.path))
+    return duck.constant(paths) if paths else None
+
+
+def parquet_view(files: Iterable[InputFile], are_alike: bool) -> str | None:
+    paths = file_list(files)
+    return paths and f"FROM read_parquet({paths}, hive_partitioning = false, union_by_name = {not are_alike})"
