@@ -8,7 +8,7 @@ the sum to the count.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
 from itertools import groupby
 from operator import itemgetter
@@ -53,8 +53,7 @@ class Estimator:
         """`seen` are the sizes of the sampled splits, by number. `splits` and `size` describe the whole input."""
         self._aggregator = aggregator
         self._seen = seen
-        self._seen_size = sum(seen.values())
-        self._seen_squares = sum(size * size for size in seen.values())
+        self._seen_powers = _powers(seen.values())
         self._unseen_share = 1 - len(seen) / splits
         self._size = size
 
@@ -71,28 +70,31 @@ class Estimator:
             return [(key, (value, None))]
 
     def _estimate(self, by_split: Mapping[int, Any]) -> Estimate:
-        results = [float(self._aggregator.finish(accumulator)) for accumulator in by_split.values()]
+        totals = [float(self._aggregator.finish(accumulator)) for accumulator in by_split.values()]
         if type(self._aggregator) is Mean:
-            counts = [count for _, count in by_split.values()]
-            totals = [mean * count for mean, count in zip(results, counts, strict=True)]
-            return self._ratio(totals, counts, sum(counts), 0, len(by_split), 1)
-        sizes = [self._seen[split] for split in by_split]
-        absent = self._seen_squares - sum(size * size for size in sizes)
-        return self._ratio(results, sizes, self._seen_size, absent, len(self._seen), self._size)
-
-    def _ratio(
-        self, totals: Sequence[float], bases: Sequence[int], base: int, absent_squares: int, sample: int, scale: int
-    ) -> Estimate:
-        """`base` includes the splits that lack the key, and `absent_squares` is the sum of their squared bases."""
+            bases = [count for _, count in by_split.values()]
+            totals = [mean * count for mean, count in zip(totals, bases, strict=True)]
+            powers, scale = _powers(bases), 1
+        else:
+            bases, powers, scale = [self._seen[split] for split in by_split], self._seen_powers, self._size
+        sample, base = powers[:2]
         ratio = sum(totals) / base
         if len(self._seen) < FEWEST_SPLITS or sample < _FEWEST_FOR_A_MEAN:
             return Estimate(ratio * scale)
-        # The jackknife: how far the ratio moves without each split. The usual formula is too narrow for small samples.
-        squares = sum(((total - ratio * own) / (base - own)) ** 2 for total, own in zip(totals, bases, strict=True))
-        squares += absent_squares * (ratio / (base - base / sample)) ** 2
+        # The jackknife: how far each split pulls the ratio. Those that lack the key all pull it down.
+        pulls = [(total - ratio * own) / (base - own) for total, own in zip(totals, bases, strict=True)]
+        absent_pull, present = -ratio / (base - base / sample), _powers(bases)
+        squares, cubes = (sum(pull**n for pull in pulls) + (powers[n] - present[n]) * absent_pull**n for n in (2, 3))
         error = math.sqrt(self._unseen_share * squares)
-        margin = _student(sample - 1) * error
-        return Estimate(ratio * scale, (ratio - margin) * scale, (ratio + margin) * scale)
+        # A sample of skewed data tends to miss the long tail, so that side is widened by Johnson's term.
+        lean = cubes / squares**1.5 * (2 * _NORMAL**2 + 1) / 6 if squares**1.5 else 0.0
+        below, above = (error * (_student(sample - 1) + max(0.0, side)) for side in (-lean, lean))
+        return Estimate(ratio * scale, (ratio - below) * scale, (ratio + above) * scale)
+
+
+def _powers(numbers: Collection[int]) -> list[int]:
+    """Their count, their sum, and the sums of their squares and cubes."""
+    return [sum(number**power for number in numbers) for power in range(4)]
 
 
 def _student(freedom: int) -> float:
