@@ -9,6 +9,7 @@ from pathlib import Path
 import clusters
 import hadoop_files
 import local
+import sql_tables
 from make_data import DICTIONARY
 
 SUITES = {
@@ -23,6 +24,11 @@ SUITES = {
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,
+    "tpch": sql_tables.tpch,
+    "tpch-session": sql_tables.tpch_session,
+    "tpch-spark": sql_tables.tpch_spark,
+    "indexed": sql_tables.indexed,
+    "large-grouping": sql_tables.large_grouping,
 }
 
 

@@ -16,6 +16,8 @@ COMMANDS = {
     "run": "run a job over some input",
     "watch": "run a job again and again, as its input grows",
     "cat": "print the records of files in any format",
+    "sql": "answer a query over files, tables and databases",
+    "load": "write a table as indexed Parquet",
     "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",
     "check": "test whether the answer depends on the combiner or the splits",

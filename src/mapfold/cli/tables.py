@@ -1,13 +1,19 @@
-"""The options with which every command on tables reads its input."""
+"""What the commands on tables share: the options with which they read their input, their engine and their summary."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from mapfold.cli.conversion import setting
 from mapfold.cli.formats import add_input_options, converted
+from mapfold.cli.options import _engine_options
+from mapfold.driver.events import JobResult
+from mapfold.engine import Engine
+from mapfold.sizes import format_size
 
 if TYPE_CHECKING:
     from mapfold.tables.table import Table
@@ -47,3 +53,31 @@ def input_table(
         lambda kind: converted(kind, options, f"the {getattr(kind, 'name', 'input')} format"),
         **chosen | {"decimal": given.decimal} | keywords,
     )
+
+
+def engine_for(given: argparse.Namespace, **options: Any) -> Engine:
+    return Engine(**_engine_options(given), **options)
+
+
+@contextmanager
+def running(given: argparse.Namespace) -> Iterator[Engine]:
+    """The engine that the options ask for, which shows its progress on a terminal."""
+    with ExitStack() as stack:
+        options: dict[str, Any] = {}
+        if sys.stderr.isatty() and not (given.quiet or given.debug):
+            from mapfold.cli.progress import ProgressDisplay
+
+            display = stack.enter_context(ProgressDisplay())
+            options = {"progress": display.update, "log": display.log}
+        yield stack.enter_context(engine_for(given, **options))
+
+
+def table_summary(result: JobResult) -> str:
+    """The engine's own counts are of batches, wherever an output takes those."""
+    counters = result.counters
+    count = counters["table.rows_out"] or counters["output.records"]
+    size = f", {format_size(counters['output.bytes'])}, to {result.path}" if result.path else ""
+    lines = [f"Done in {result.seconds:.2f} s", f"  wrote     {count:,} row{'s' * (count != 1)}{size}"]
+    if result.skipped:
+        lines.append(f"  skipped   {counters['skipped.records']:,} rows and {counters['skipped.files']:,} files")
+    return "\n".join(lines)

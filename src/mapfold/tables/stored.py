@@ -69,6 +69,10 @@ class Stored(ABC):
         """For `explain`: what the store does, or is spared, in these splits."""
         return []
 
+    def text_width(self, column: str) -> float | None:
+        """An estimate of the bytes in each value, for a column whose type does not tell."""
+        return None
+
     def size_of(self, columns: Sequence[str]) -> int:
         return self.size * len(columns) // max(1, len(self.schema))
 

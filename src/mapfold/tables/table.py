@@ -27,6 +27,7 @@ from mapfold.tables.csv_output import BatchCsvOutput
 from mapfold.tables.declaring import arrow_schema_of
 from mapfold.tables.frame import Frame, decoded, partitions_for
 from mapfold.tables.parquet_output import ROW_GROUP_ROWS, BatchParquetOutput, Index
+from mapfold.tables.showing import SHOWN_ROWS, shown
 from mapfold.task.program import How, Step
 from mapfold.writes import Layout, Written
 
@@ -99,7 +100,7 @@ class Table(Dataset[dict[str, Any]]):
         *,
         to: str | Callable[[RecordBatch], Any] | None = None,
     ) -> Table:
-        """Deals the rows out to tasks. Task N, as `context().task` has it, gets partition N, in input order.
+        """Deals the rows out to tasks. Task N, as `context().partition` has it, gets partition N, in input order.
 
         Args:
             by: Rows that are equal in these columns, NULLs included, go to the same task.
@@ -198,6 +199,11 @@ class Table(Dataset[dict[str, Any]]):
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def show(self, rows: int = SHOWN_ROWS) -> None:
+        """Prints the first rows in aligned columns."""
+        first = self.take(whole_number(rows, "the number of rows", 0) + 1)
+        print(shown(list(first[0]) if first else self.columns, (list(row.values()) for row in first), rows))
 
     def explain(self) -> str:
         frame = self.frame()

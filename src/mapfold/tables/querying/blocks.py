@@ -162,7 +162,7 @@ class BlockPlanner:
             whole = catalog.concatenated(sides)
             keys = {name: column(name) for name in names}
             return grouping.grouped(catalog, whole, keys, {}) if query.args.get("distinct") else whole
-        left, right = (catalog.hashed(side, list(map(quote, names))) for side in sides)
+        left, right = (catalog.hashed(side, list(map(quote, names))).select(listed(names)) for side in sides)
         operator = query.key.upper() + " ALL" * (not query.args.get("distinct"))
         return left.beside(right)._replace(sql=f"({left.sql}) {operator} ({right.sql})")
 

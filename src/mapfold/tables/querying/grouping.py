@@ -43,7 +43,7 @@ def grouped(catalog: Catalog, relation: Relation, keys: Named, calls: Named) -> 
 def _locally(catalog: Catalog, relation: Relation, keys: Named, calls: Mapping[str, str]) -> Relation:
     rest = f"GROUP BY {', '.join(map(str, range(1, len(keys) + 1)))}" * bool(keys)
     made = catalog.projected(relation, {**{name: text(key) for name, key in keys.items()}, **calls}, rest)
-    return made if keys else made._replace(rows=1, keys=())
+    return made if keys else made._replace(rows=0, keys=())
 
 
 def _bare(call: Expression) -> Expression:

@@ -10,6 +10,7 @@ from typing import Any
 from mapfold.engine import current_engine
 from mapfold.errors import UsageError
 from mapfold.formats.csv_layout import unique_names
+from mapfold.formats.database.urls import is_database_url
 from mapfold.plan import logical
 from mapfold.tables import duck
 from mapfold.tables.arrow import Schema, pa
@@ -36,12 +37,14 @@ def sql(query: str, values: Sequence[Any] = (), /, **tables: Any) -> Table:
     text = single.checked_query(query)
     if len({name.lower() for name in tables}) < len(tables):
         raise UsageError("two tables have the same name, since SQL ignores case")
-    return Table(partial(_frame, text, {name: _table(tables[name]) for name in single.mentioned(text, tables)}))
+    return Table(partial(_frame, text, {name: _table(name, tables[name]) for name in single.mentioned(text, tables)}))
 
 
-def _table(given: Any) -> Table:
-    is_paths = isinstance(given, list | tuple) and given and all(isinstance(p, str | os.PathLike) for p in given)
-    return read_table(given) if is_paths else as_table(given)
+def _table(name: str, given: Any) -> Table:
+    paths = given if isinstance(given, list | tuple) else [given]
+    if not (paths and all(isinstance(path, str | os.PathLike) for path in paths)):
+        return as_table(given)
+    return read_table(paths, table=name) if is_database_url(paths[0]) else read_table(paths)
 
 
 def _frame(text: str, tables: Mapping[str, Table]) -> Frame:

@@ -9,6 +9,7 @@ Wrappers pass columns on with a star. So a stage needs just those of its inputs'
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -19,9 +20,9 @@ from mapfold.tables.conditions import Expression, condition_of, exp
 from mapfold.tables.duck import quote
 from mapfold.tables.frame import Frame
 from mapfold.tables.querying.names import Resolver, column, own_nodes
-from mapfold.tables.stored import Condition
+from mapfold.tables.stored import Condition, Stored
 
-_USUAL_WIDTH = 8
+_USUAL_WIDTH, _USUAL_TEXT_WIDTH = 8, 24
 _SELECTIVITY = 0.4
 
 Delivery = Literal["split", "buckets", "shuffle", "broadcast"]
@@ -58,7 +59,7 @@ class Relation(NamedTuple):
     sql: str
     columns: tuple[str, ...]
     inputs: tuple[Input, ...]
-    rows: float  # An estimate, which errs on the high side.
+    rows: float  # An estimate, which errs on the high side. It is 0 only for what is certainly tiny.
     spread: Literal["split", "single", "copied"] = "split"  # Each row is in some task, in the only one, or in all.
     # If rows lie by a hash: for each place in it, the expressions that have that value.
     keys: tuple[frozenset[str], ...] = ()
@@ -122,10 +123,10 @@ class Catalog:
     def leaf(self, frame: Frame, columns: Mapping[str, str], name: str) -> Relation:
         stored = frame.scan.stored if frame.scan else None
         own = dict(zip(frame.schema.names, duck.sql_types(frame.schema), strict=True))
-        widths = {field.name: _width(field.type) for field in frame.schema}
+        widths = {field.name: _width(field, stored if field.name in columns.values() else None) for field in frame.schema}
         rows = stored.rows if stored and stored.rows is not None else frame.size / sum(widths.values())
         self._widths |= {new: widths[old] for new, old in columns.items()}
-        made = self._reading(Leaf(frame, columns), "split", {new: own[old] for new, old in columns.items()}, rows, name)
+        made = self._reading(Leaf(frame, columns), "split", {new: own[old] for new, old in columns.items()}, rows + 1, name)
         is_whole = frame.scan and frame.scan.is_plain and current_engine().settings.limit is None
         buckets = stored.buckets if stored and is_whole else None
         names = {old: new for new, old in columns.items()}
@@ -175,10 +176,10 @@ class Catalog:
         return relation.select(selected, rest, columns=tuple(outputs), keys=keys)
 
     def size(self, relation: Relation) -> int:
-        return int(relation.rows * sum(self._widths.get(name, _USUAL_WIDTH) for name in relation.columns))
+        return math.ceil(relation.rows * sum(self._widths.get(name, _USUAL_WIDTH) for name in relation.columns))
 
     def is_small(self, relation: Relation) -> bool:
-        return relation.rows <= 1 or self.size(relation) <= self.broadcast_size
+        return self.size(relation) <= self.broadcast_size
 
     def types(self, relation: Relation) -> dict[str, str]:
         found = self.bind(relation.sql)
@@ -225,8 +226,8 @@ def _without_subquery(node: Expression) -> Expression:
     return exp.select("NULL") if isinstance(node, exp.Select | exp.SetOperation) else node
 
 
-def _width(type: Any) -> float:
+def _width(field: Any, stored: Stored | None) -> float:
     try:
-        return max(1.0, float(type.bit_width) / 8)
+        return max(1.0, float(field.type.bit_width) / 8)
     except ValueError:
-        return 24
+        return (stored and stored.text_width(field.name)) or _USUAL_TEXT_WIDTH

@@ -102,6 +102,6 @@ def file_list(files: Iterable[InputFile]) -> str | None:
     return duck.constant(paths) if paths else None
 
 
-def parquet_view(files: Iterable[InputFile], are_alike: bool) -> str | None:
+def parquet_view(files: Iterable[InputFile]) -> str | None:
     paths = file_list(files)
-    return paths and f"FROM read_parquet({paths}, hive_partitioning = false, union_by_name = {not are_alike})"
+    return paths and f"FROM read_parquet({paths}, hive_partitioning = false)"

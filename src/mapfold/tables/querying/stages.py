@@ -34,7 +34,7 @@ class Stager:
 
     def frame(self, relation: Relation, selected: str, schema: Schema | None = None) -> Frame:
         """Its batches have these columns of the relation, under the schema's names if there is one."""
-        is_whole = selected == listed(relation.columns) and not relation.sql.startswith("FROM")
+        is_whole = selected == listed(relation.columns) and not relation.sql.startswith(("FROM", "SELECT *"))
         sql = relation.sql if is_whole else f"SELECT {selected} FROM ({relation.sql})"
         if schema is None:
             schema = self._catalog.bind(sql).limit(0).to_arrow_table().schema

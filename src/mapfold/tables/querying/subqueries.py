@@ -14,7 +14,7 @@ from mapfold.tables.conditions import Expression, exp
 from mapfold.tables.duck import quote
 from mapfold.tables.querying import joins
 from mapfold.tables.querying.names import Unsplittable, is_query, own_nodes
-from mapfold.tables.querying.relations import Catalog, Relation, columns_in, has_subquery, text
+from mapfold.tables.querying.relations import Catalog, Relation, columns_in, has_subquery, listed, text
 
 PlanQuery = Callable[[Expression], Relation]
 
@@ -59,7 +59,8 @@ def supplied_in_place(
         placed[id(need)] = relation
     for need in needs:
         outer = outer.beside(relation := placed[id(need)])
-        need.node.replace(exp.Var(this=relation.sql if is_query(need.node) else f"({relation.sql})"))
+        sql = relation.select(listed(relation.columns)).sql
+        need.node.replace(exp.Var(this=sql if is_query(need.node) else f"({sql})"))
     return outer
 
 

@@ -50,10 +50,10 @@ def open_stored(request: Request) -> Stored:
         is_folder = len(paths) == 1 and [file.name for file in files] != paths
         stored = ParquetTable(name, files, listed.paths, find_manifest(paths[0]) if is_folder else None, wishes)
     else:
-        from mapfold.tables.reading.delimited import CsvBatches, open_delimited
+        from mapfold.tables.reading.delimited import CsvBatches, CsvTable
         from mapfold.tables.reading.objects import open_objects
 
-        stored = (open_delimited if isinstance(chooser.chosen, CsvBatches) else open_objects)(name, listed, wishes)
+        stored = (CsvTable if isinstance(chooser.chosen, CsvBatches) else open_objects)(name, listed, wishes)
     stored.format = chooser.chosen.name.lower()
     return stored
 

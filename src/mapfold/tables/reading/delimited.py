@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from mapfold.engine import current_engine
 from mapfold.errors import DamagedFile, InputError
@@ -16,11 +16,14 @@ from mapfold.formats.base import Batch, Piece, Splits, Unreadable
 from mapfold.formats.csv_input import CsvInput
 from mapfold.formats.csv_layout import Layout
 from mapfold.kernel.misuse import preview
+from mapfold.storage.reading import codec_of
+from mapfold.tables import duck
 from mapfold.tables.arrow import RecordBatch, pa
+from mapfold.tables.batches import BATCH_BYTES
+from mapfold.tables.querying.single import file_list
 from mapfold.tables.reading.pieces import OnRead, Rows, TablePiece, Target, Wishes, merged
 from mapfold.tables.reading.survey import Surveyed, survey
 from mapfold.tables.reading.texts import Evidence
-from mapfold.tables.stored import Stored
 
 arrow_csv = require("pyarrow.csv", "tables")
 
@@ -106,42 +109,83 @@ class _TextPiece(TablePiece):
         return merged(_as_rows(item) if isinstance(item, Batch) else item for item in self._piece.read(on_read))
 
 
-def _examine(wishes: Wishes, items: Iterator[Batch]) -> dict[str, Evidence]:
+class _Findings(NamedTuple):
+    columns: dict[str, Evidence]
+    is_regular: bool  # Every line is one full row.
+
+
+def _examine(wishes: Wishes, items: Iterator[Batch]) -> _Findings:
     found: dict[str, Evidence] = {}
-    for rows in merged(map(_as_rows, items)):
+    irregular = False
+
+    def as_rows(item: Batch) -> Rows:
+        nonlocal irregular
+        irregular |= not isinstance(item.records[0], _Block) if item.records else isinstance(item.positions, list)
+        return _as_rows(item)
+
+    for rows in merged(map(as_rows, items)):
         assert isinstance(rows, Rows)
+        irregular |= rows.batch.nbytes > 2 * BATCH_BYTES  # So a line may be longer than DuckDB allows.
         for name, column in zip(rows.batch.schema.names, rows.batch.columns, strict=True):
             known = found.setdefault(name, Evidence())
             if wishes.wants(name) and wishes.type_of(name) is None:
                 found[name] = wishes.spelling.examine(known, column)
-    return found
+    return _Findings(found, not irregular)
 
 
-def open_delimited(name: str, listed: Splits, wishes: Wishes) -> Stored:
-    pieces: list[Any] = list(chain.from_iterable(listed.splits))
-    if wishes.other_type is not None and not wishes.origin:
-        findings: list[dict[str, Evidence]] = [{} for _ in pieces]
-        starts = [0] * len(pieces)
-    else:
-        findings, starts = survey(name, listed, partial(_examine, wishes))
+class CsvTable(Surveyed):
+    def __init__(self, name: str, listed: Splits, wishes: Wishes) -> None:
+        pieces: list[Any] = list(chain.from_iterable(listed.splits))
+        if wishes.other_type is not None and not wishes.origin:
+            findings, starts = [_Findings({}, False)] * len(pieces), [0] * len(pieces)
+        else:
+            findings, starts = survey(name, listed, partial(_examine, wishes))
+        self._firsts, columns = _merge_columns(pieces, findings)
+        schema = wishes.schema(pa.schema((column, evidence.type) for column, evidence in columns.items()), name)
+        commas = frozenset(column for column, evidence in columns.items() if evidence.kind == "float with commas")
+        super().__init__(name, listed, starts, Target(schema, wishes.origin, wishes.spelling, commas), _TextPiece)
+        is_as_found = set(wishes.types.values()) <= {pa.string()} and wishes.spelling.nulls is None and not wishes.origin
+        self._is_plain = is_as_found and all(found.is_regular for found in findings)
+        if self._firsts and self._firsts[0].unit == "line":
+            self.separator = self._firsts[0].format.layout(self._firsts[0].file).separator
+
+    def as_view(self) -> str | None:
+        """The survey has shown that each value either has its column's type or stands for NULL."""
+        files = [piece.file for piece in self._firsts]
+        if not (self._is_plain and self.separator and (paths := file_list(files))):
+            return None
+        if any(codec_of(piece.file) or piece.format._encoding != "utf-8" for piece in self._firsts):
+            return None
+        layout, *others = {piece.format.layout(piece.file) for piece in self._firsts}
+        if others or layout.first_line != 1:
+            return None
+        selected = []
+        for place, (name, type) in enumerate(zip(self.schema.names, duck.sql_types(self.schema), strict=True)):
+            text = f"replace(c{place}, ',', '.')" if name in self._target.decimal_commas else f"c{place}"
+            selected.append(f"TRY_CAST({text} AS {type}) AS {duck.quote(name)}")
+        texts = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(selected)))
+        separator, quote = map(duck.literal, layout[:2])
+        return (
+            f"SELECT {', '.join(selected)} FROM read_csv({paths}, auto_detect = false, header = true, "
+            f"columns = {{{texts}}}, delim = {separator}, quote = {quote}, escape = {quote}, strict_mode = false, "
+            f"compression = 'none', hive_partitioning = false, max_line_size = {2 * BATCH_BYTES})"
+        )
+
+
+def _merge_columns(pieces: list[Any], findings: list[_Findings]) -> tuple[list[Any], dict[str, Evidence]]:
+    """Also gives the first piece of each file that has a header."""
+    firsts: list[Any] = []
     columns: dict[str, Evidence] = {}
-    first: tuple[Any, list[str]] | None = None
-    for piece, found in zip(pieces, findings, strict=True):
-        if not piece.continues and (names := list(found) or _header(piece)):
-            first = first or (piece, names)
-            if set(names) != set(first[1]) and not piece.format._ragged:
+    for piece, (found, _) in zip(pieces, findings, strict=True):
+        if not piece.continues and (found := found or dict.fromkeys(_header(piece), Evidence())):
+            if firsts and found.keys() != columns.keys() and not piece.format._ragged:
                 raise InputError(
-                    f"{piece.name} has the columns {preview(names)}, but {first[0].name} has {preview(first[1])}; "
-                    "read them as two tables, or fill in what is missing with -I ragged=true"
+                    f"{piece.name} has the columns {preview(list(found))}, but {firsts[0].name} has "
+                    f"{preview(list(columns))}; read them as two tables, or fill in what is missing with -I ragged=true"
                 )
-            found = found or dict.fromkeys(names, Evidence())
+            firsts.append(piece)
         columns |= {column: columns.get(column, Evidence()).merged(found[column]) for column in found}
-    schema = wishes.schema(pa.schema((column, evidence.type) for column, evidence in columns.items()), name)
-    commas = frozenset(column for column, evidence in columns.items() if evidence.kind == "float with commas")
-    stored = Surveyed(name, listed, starts, Target(schema, wishes.origin, wishes.spelling, commas), _TextPiece)
-    if first and first[0].format.unit == "line":
-        stored.separator = first[0].format.layout(first[0].file).separator
-    return stored
+    return firsts, columns
 
 
 def _header(piece: Any) -> list[str]:

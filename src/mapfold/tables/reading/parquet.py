@@ -139,7 +139,7 @@ class ParquetTable(Stored):
 
     def as_view(self) -> str | None:
         is_alike = self.schema == self._own and all(file.part or file.schema == self._own for file in self._files)
-        return parquet_view((file.file for file in self._files), are_alike=True) if is_alike else None
+        return parquet_view(file.file for file in self._files) if is_alike else None
 
     def splits(self, columns: Sequence[str], conditions: Sequence[Condition]) -> list[Split]:
         chosen = [groups for by_file in self._chosen(columns, conditions) for groups in by_file]
@@ -159,6 +159,16 @@ class ParquetTable(Stored):
         by_file = list(self._chosen(columns, conditions))
         shares = ([groups for file in by_file[task::count] for groups in file] for task in range(count))
         return [self._pieces(share, columns) for share in shares]
+
+    def text_width(self, column: str) -> float | None:
+        """By one row group. Where a dictionary has shrunk the values, the extremes tell more than the stored size."""
+        if not (self._files and self._files[0].metadata.num_row_groups):
+            return None
+        group = self._files[0].metadata.row_group(0)
+        chunks = [c for c in map(group.column, range(group.num_columns)) if f"{c.path_in_schema}.".startswith(f"{column}.")]
+        edges = [len(edge) for chunk in chunks for edge in Range.of_chunk(chunk)[:2] if isinstance(edge, str | bytes)]
+        stored = sum(chunk.total_uncompressed_size for chunk in chunks) / max(1, group.num_rows)
+        return float(max(stored, 4 + sum(edges) / 2))
 
     def describe(self, splits: Sequence[Split]) -> list[str]:
         chosen = [piece.groups for split in splits for piece in split if isinstance(piece, ParquetPiece)]

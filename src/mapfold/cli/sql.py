@@ -1,0 +1,156 @@
+"""mapfold sql: answers a query over files, tables and databases."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mapfold.cli.destination import Destination, add_destination_options
+from mapfold.cli.formats import output_format
+from mapfold.cli.options import add_engine_options
+from mapfold.cli.tables import add_table_options, engine_for, input_table, input_texts, running, table_summary
+from mapfold.errors import UsageError
+from mapfold.formats.csv_output import CsvOutput
+from mapfold.formats.database.urls import is_database_url
+from mapfold.log import log_line
+from mapfold.plan.rules import RULES
+from mapfold.storage.listing import list_files
+from mapfold.storage.output import SUCCESS, is_job_file
+from mapfold.storage.urls import display_name
+from mapfold.tables.querying import single
+from mapfold.tables.showing import shown
+
+if TYPE_CHECKING:
+    from mapfold.tables.table import Table
+
+_NAMED = re.compile(r"([^/:=]+)=(.+)", re.DOTALL)
+# DuckDB gives these as the same Python values as Arrow does.
+_PLAIN_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|HUGEINT|U?INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|BOOLEAN|DATE|TIMESTAMP")
+_ROWS_AT_ONCE = 2048
+
+
+def main(arguments: list[str]) -> int:
+    parser = _parser()
+    given = parser.parse_intermixed_args(arguments)
+    text = single.checked_query(_query_text(given.query))
+    named = _named_paths(given.tables or ())
+    paths = {name: named[name] for name in single.mentioned(text, named)}
+    destination = Destination(given, default_format="csv" if given.output in (None, "-") else "parquet")
+    is_shown = given.output is None and sys.stdout.isatty() and not (given.output_format or given.output_options)
+    if _printed_at_once(text, paths, given, is_shown):
+        return 0
+    from mapfold.tables.querying.queries import sql
+
+    with running(given):
+        result = sql(text, **{name: _table(name, paths[name], named, given) for name in paths})
+        if given.explain:
+            print(result.explain())
+        elif is_shown:
+            result.show()
+        else:
+            written = destination.write(result)
+            if given.output not in (None, "-") and not given.quiet:
+                log_line(table_summary(written))
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mapfold sql",
+        usage="mapfold sql QUERY --table NAME=PATH... [options]",
+        description="Answer a query in DuckDB's dialect. Write -I and --type for one table as -I NAME.OPTION=VALUE.",
+        epilog='example:\n  mapfold sql "SELECT city, sum(amount) FROM sales GROUP BY city" --table sales=sales.csv',
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("query", metavar="QUERY", help="one SELECT, or a file whose name ends in .sql")
+    add(
+        "--table",
+        dest="tables",
+        metavar="NAME=PATH",
+        action="append",
+        help="a file, folder, glob or database URL; repeat a name for more files or shards",
+    )
+    add("--explain", action="store_true", help="print which part would run where, instead of the result")
+    add = add_table_options(parser).add_argument
+    add("--partitions", type=int, metavar="N", help="parts for each shuffle (default: by the input's size)")
+    add("--broadcast-size", metavar="SIZE", help="the largest side of a join to send to every worker (default: 32MB)")
+    add("--rules-off", metavar="RULE", action="append", help=f"plan without one of: {', '.join(RULES)}, or all")
+    add = add_destination_options(parser, "parquet; csv on standard output").add_argument
+    add("-q", "--quiet", action="store_true", help="show no progress and no summary")
+    add_engine_options(parser)
+    return parser
+
+
+def _query_text(query: str) -> str:
+    if not re.fullmatch(r"\S+\.sql", query, re.IGNORECASE) and not (query.endswith(".sql") and os.path.isfile(query)):
+        return query
+    try:
+        return Path(query).expanduser().read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"cannot read the query {query}: {getattr(error, 'strerror', error)}") from None
+
+
+def _named_paths(texts: Iterable[str]) -> dict[str, list[str]]:
+    named: dict[str, list[str]] = {}
+    for text in texts:
+        if not (match := _NAMED.fullmatch(text)):
+            raise UsageError(f"give the table a name, as in --table sales={display_name(text)}")
+        named.setdefault(match[1], []).append(match[2])
+    return named
+
+
+def _table(name: str, paths: list[str], named: Mapping[str, list[str]], given: argparse.Namespace) -> Table:
+    def own(settings: Iterable[tuple[str, str]]) -> dict[str, str]:
+        for_all = {key: value for key, value in settings if key.partition(".")[0] not in named or "." not in key}
+        return for_all | {key.removeprefix(f"{name}."): value for key, value in settings if key.startswith(f"{name}.")}
+
+    texts = own(input_texts(given).items())
+    if is_database_url(paths[0]) and "query" not in texts:
+        texts.setdefault("table", name)
+    return input_table(paths, given, texts, types=own(given.types or ()))
+
+
+def _printed_at_once(text: str, paths: Mapping[str, list[str]], given: argparse.Namespace, is_shown: bool) -> bool:
+    """A query of Parquet files whose result is printed needs neither workers nor Arrow, which are slow to start."""
+    settings = engine_for(given).settings
+    asks_more = given.output or given.explain or given.input_format or given.types or input_texts(given)
+    if asks_more or not single.is_allowed(settings):
+        return False
+    format = output_format(given, None, given.compression, None, "csv")
+    if not isinstance(format, CsvOutput) or format.compression or not format.survey():
+        return False
+    views = {}
+    for name, listed in paths.items():
+        if not (view := _plain_view(listed)):
+            return False
+        views[name] = view
+    with single.SingleQuery(text, views).opened(settings) as relation:
+        names = relation.columns
+        if len(set(names)) < len(names) or not all(_PLAIN_TYPES.fullmatch(str(type)) for type in relation.types):
+            return False
+        first = relation.fetchmany(_ROWS_AT_ONCE)
+        rows = chain(first, chain.from_iterable(iter(lambda: relation.fetchmany(_ROWS_AT_ONCE), [])))
+        if is_shown:
+            print(shown(names, rows))
+        else:
+            format = format.with_columns(names)
+            sys.stdout.buffer.writelines(chain([format.header], map(format.encode, rows)))
+    return True
+
+
+def _plain_view(paths: list[str]) -> str | None:
+    """For one file, or one job's parts. Other files may differ in their columns, or have some in folders' names."""
+    if len(paths) > 1 or not (os.path.isfile(paths[0]) or os.path.isfile(os.path.join(paths[0], SUCCESS))):
+        return None
+    files = list_files(paths, NotImplemented) if os.path.getsize(paths[0]) else []
+    is_plain = all(file.name.endswith(".parquet") and "=" not in file.name for file in files)
+    are_parts = all(os.path.dirname(file.name) == paths[0].rstrip("/") and is_job_file(file.name) for file in files)
+    return single.parquet_view(files) if is_plain and (len(files) == 1 or are_parts) else None
