@@ -68,7 +68,7 @@ def test_a_side_that_outgrows_its_estimate_is_shuffled_after_all(make_engine):
 
 def test_queries_take_datasets_and_values_and_give_datasets(inline, tmp_path):
     words = mf.from_items(["a b", "b"]).flat_map(str.split).map(lambda word: {"word": word})
-    counted = mf.sql("SELECT word, sum(1) AS n FROM w WHERE word <> ? GROUP BY 1 ORDER BY 1; -- done", ["';"], w=words)
+    counted = mf.sql("SELECT word, sum(1) AS n FROM w WHERE word <> ? AND word <> 'éé' GROUP BY 1 ORDER BY 1; -- done", ["';"], w=words)
     assert counted.map(lambda row: (row["word"], row["n"], type(row["n"]))).collect() == [("a", 1, int), ("b", 2, int)]
     assert str(counted.to_pandas()["n"].dtype) == "int64"
     counted.write_parquet(tmp_path / "out")

@@ -132,12 +132,12 @@ def _printed_at_once(text: str, paths: Mapping[str, list[str]], given: argparse.
         if not (view := _plain_view(listed)):
             return False
         views[name] = view
-    with single.SingleQuery(text, views).opened(settings) as relation:
+    with single.SingleQuery(text, views).opened(settings) as (connection, relation):
         names = relation.columns
         if len(set(names)) < len(names) or not all(_PLAIN_TYPES.fullmatch(str(type)) for type in relation.types):
             return False
-        first = relation.fetchmany(_ROWS_AT_ONCE)
-        rows = chain(first, chain.from_iterable(iter(lambda: relation.fetchmany(_ROWS_AT_ONCE), [])))
+        first = connection.execute(text).fetchmany(_ROWS_AT_ONCE)
+        rows = chain(first, chain.from_iterable(iter(lambda: connection.fetchmany(_ROWS_AT_ONCE), [])))
         if is_shown:
             print(shown(names, rows))
         else:

@@ -90,7 +90,10 @@ def _compared(term: Expression) -> Iterator[tuple[Expression, str, list[Expressi
     elif isinstance(term, exp.Not):
         yield from ((column, "not null", []) for column, operator, _ in _compared(term.this) if operator == "null")
     elif isinstance(term, exp.Or):
-        choices = [[found for found in _compared(choice) if found[1] == "in"][:1] for choice in term.flatten()]
+        choices = [
+            [found for found in _compared(choice) if found[1] == "in" and isinstance(found[0], exp.Column)]
+            for choice in term.flatten()
+        ]
         if all(choices) and len({choice[0][0] for choice in choices}) == 1:
             yield choices[0][0][0], "in", [value for choice in choices for value in choice[0][2]]
 

@@ -82,11 +82,11 @@ class ListedSource(Source):
 
     def __init__(self, description: str, splits: Sequence[Split], paths: Sequence[str]) -> None:
         self._description = description
-        self._splits = list(splits) or [()]
+        self.splits = list(splits) or [()]
         self._paths = paths
 
     def split(self, options: SplitOptions) -> Splits:
-        return Splits(self._splits, sum(piece.size for split in self._splits for piece in split), self._paths)
+        return Splits(self.splits, sum(piece.size for split in self.splits for piece in split), self._paths)
 
     def describe(self) -> str:
         return self._description

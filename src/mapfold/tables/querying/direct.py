@@ -30,7 +30,7 @@ class Direct(NamedTuple):
     schema: Schema
 
     def batches(self) -> Iterator[RecordBatch]:
-        with self.query.opened(current_engine().settings) as relation:
+        with self.query.opened(current_engine().settings) as (_, relation):
             for batch in batches.as_batches(relation.to_arrow_reader(duck.RESULT_ROWS)):
                 yield batches.conformed(batch.rename_columns(self.schema.names), self.schema)
 

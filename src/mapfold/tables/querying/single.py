@@ -38,21 +38,21 @@ class SingleQuery(NamedTuple):
             return connection.sql(self.text)
 
     @contextmanager
-    def opened(self, settings: Settings) -> Iterator[Any]:
-        """As a DuckDB relation."""
+    def opened(self, settings: Settings) -> Iterator[tuple[duck.Connection, Any]]:
+        """Also gives the query as a DuckDB relation."""
         memory, threads = resources(settings)
         scratch = create_scratch(settings.scratch)
         try:
             with duck.connect(memory, threads, str(scratch.path)) as connection:
                 relation = self.bind(connection)
                 with duck.explaining(JobError):
-                    yield relation
+                    yield connection, relation
         finally:
             scratch.remove()
 
     def explain(self, settings: Settings) -> str:
         memory, threads = resources(settings)
-        with self.opened(settings) as relation:
+        with self.opened(settings) as (_, relation):
             plan = relation.explain()
         where = f"{threads} thread{'s' * (threads > 1)} and {format_size(memory)}"
         return f"The whole query runs in one DuckDB, with {where} (the rule one-duckdb).\n{plan.rstrip()}"
@@ -79,10 +79,10 @@ def checked_query(text: str) -> str:
     if len(statements) != 1 or statements[0].type != duck.duckdb.StatementType.SELECT:
         hint = "; give PIVOT its values with IN (...)" * bool(re.search(r"\bpivot\b", text, re.IGNORECASE))
         raise UsageError(f"give one SELECT query, which changes nothing; its result can then be written{hint}")
-    tokens = duck.duckdb.tokenize(text)
     encoded = text.encode()
-    while tokens and encoded[tokens[-1][0] :].startswith(b";"):
-        encoded = encoded[: tokens.pop()[0]]
+    starts = [start for start, kind in duck.duckdb.tokenize(text) if kind != duck.duckdb.token_type.comment]
+    while encoded[starts[-1] :].startswith(b";"):
+        encoded = encoded[: starts.pop()]
     return encoded.decode()
 
 
@@ -91,17 +91,24 @@ def mentioned(text: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if re.search(rf"(?<!\w){re.escape(duck.quote(name)[1:-1])}(?!\w)", text, re.I)]
 
 
-def file_list(files: Iterable[InputFile]) -> str | None:
-    """As SQL, if all are on this machine and are still as they were listed."""
+def local_paths(files: Iterable[InputFile]) -> list[str]:
+    """Empty unless all are on this machine, and are still as they were listed."""
     paths = []
     for file in files:
         status = None if is_url(file.path) or not os.path.exists(file.path) else os.stat(file.path)
         if status is None or (status.st_size, status.st_mtime_ns) != (file.size, file.version):
-            return None
-        paths.append(glob.escape(file.path))
-    return duck.constant(paths) if paths else None
+            return []
+        paths.append(file.path)
+    return paths
+
+
+def path_list(paths: Iterable[str]) -> str:
+    return duck.constant(list(map(glob.escape, paths)))
+
+
+def parquet_reader(paths: Iterable[str]) -> str:
+    return f"read_parquet({path_list(paths)}, hive_partitioning = false)"
 
 
 def parquet_view(files: Iterable[InputFile]) -> str | None:
-    paths = file_list(files)
-    return paths and f"FROM read_parquet({paths}, hive_partitioning = false)"
+    return f"FROM {parquet_reader(paths)}" if (paths := local_paths(files)) else None

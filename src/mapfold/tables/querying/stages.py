@@ -14,7 +14,7 @@ from mapfold.tables import exchange, scan, steps
 from mapfold.tables.arrow import Schema
 from mapfold.tables.duck import quote
 from mapfold.tables.frame import Frame, partitions_for
-from mapfold.tables.querying import tasks
+from mapfold.tables.querying import row_groups, tasks
 from mapfold.tables.querying.relations import Catalog, Input, Leaf, Relation, listed
 from mapfold.tables.stored import ListedSource
 from mapfold.task.program import KeepRecords
@@ -53,6 +53,9 @@ class Stager:
             for each, names, (_, own), fetch in zip(inputs, wanted, made, fetches, strict=True)
         ]
         source = frames[0]
+        copied = sum(frame.size for each, frame in zip(inputs, frames, strict=True) if each.delivery == "broadcast")
+        if isinstance(inputs[0].source, Leaf) and (queries := row_groups.as_queries(source, copied)):
+            source, views[0] = queries, views[0]._replace(is_queries=True)
         if shuffled:
             assert count is not None
             keys = " and ".join(", ".join(each.keys) for each in inputs if each.keys)

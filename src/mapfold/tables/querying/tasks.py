@@ -25,6 +25,7 @@ class View(NamedTuple):
     schema: Schema  # Of its batches.
     selected: str  # Renames their columns, and restores the types that Arrow has not got.
     fetch: Callable[[], Batches] | None  # None if its batches are the task's own records.
+    is_queries: bool = False  # Those records are not batches, but SQL that reads some.
 
 
 def run_stage(
@@ -35,7 +36,14 @@ def run_stage(
     with duck.borrowed() as connection, ExitStack() as spools:
         place, records = next(arriving, (None, iter(())))
         for own, view in enumerate(views):
-            if view.fetch:
+            if view.is_queries and (queries := list(given)):
+                source = " UNION ALL ".join(f"(SELECT {view.selected} {query})" for query in queries)
+                with duck.explaining():
+                    connection.execute(f"CREATE TEMP VIEW {duck.quote(view.name)} AS {source}")
+                continue
+            if view.is_queries:
+                rows: Batches = ()
+            elif view.fetch:
                 rows = view.fetch()
             else:
                 rows = map(itemgetter(1), records) if place == own else () if is_tagged else given

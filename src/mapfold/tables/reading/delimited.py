@@ -20,7 +20,7 @@ from mapfold.storage.reading import codec_of
 from mapfold.tables import duck
 from mapfold.tables.arrow import RecordBatch, pa
 from mapfold.tables.batches import BATCH_BYTES
-from mapfold.tables.querying.single import file_list
+from mapfold.tables.querying.single import local_paths, path_list
 from mapfold.tables.reading.pieces import OnRead, Rows, TablePiece, Target, Wishes, merged
 from mapfold.tables.reading.survey import Surveyed, survey
 from mapfold.tables.reading.texts import Evidence
@@ -152,7 +152,7 @@ class CsvTable(Surveyed):
     def as_view(self) -> str | None:
         """The survey has shown that each value either has its column's type or stands for NULL."""
         files = [piece.file for piece in self._firsts]
-        if not (self._is_plain and self.separator and (paths := file_list(files))):
+        if not (self._is_plain and self.separator and (paths := local_paths(files))):
             return None
         if any(codec_of(piece.file) or piece.format._encoding != "utf-8" for piece in self._firsts):
             return None
@@ -162,11 +162,14 @@ class CsvTable(Surveyed):
         selected = []
         for place, (name, type) in enumerate(zip(self.schema.names, duck.sql_types(self.schema), strict=True)):
             text = f"replace(c{place}, ',', '.')" if name in self._target.decimal_commas else f"c{place}"
-            selected.append(f"TRY_CAST({text} AS {type}) AS {duck.quote(name)}")
+            # Without the trim, DuckDB moves the cast into its reader, where a failure is an error.
+            value = text if type == "VARCHAR" else f"TRY_CAST(trim({text}) AS {type})"
+            selected.append(f"{value} AS {duck.quote(name)}")
         texts = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(selected)))
         separator, quote = map(duck.literal, layout[:2])
         return (
-            f"SELECT {', '.join(selected)} FROM read_csv({paths}, auto_detect = false, header = true, "
+            f"SELECT {', '.join(selected)} FROM read_csv({path_list(paths)}, auto_detect = false, "
+            "header = true, "
             f"columns = {{{texts}}}, delim = {separator}, quote = {quote}, escape = {quote}, strict_mode = false, "
             f"compression = 'none', hive_partitioning = false, max_line_size = {2 * BATCH_BYTES})"
         )

@@ -6,6 +6,7 @@ filters.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -39,6 +40,7 @@ _BUFFERS = 4 * MB  # Shared between the columns.
 _FIRST_BATCH = 1024
 _SMALLEST_SPLIT = 4 * MB
 _MOST_PROBES = 64
+_ONLY_IN_ARROW = re.compile(r"duration\[|decimal256|halffloat|extension<|\[ns, tz")  # DuckDB would read them otherwise.
 _EXPANSION = 3  # From stored bytes to those of batches, where the manifest does not say.
 
 
@@ -139,7 +141,8 @@ class ParquetTable(Stored):
 
     def as_view(self) -> str | None:
         is_alike = self.schema == self._own and all(file.part or file.schema == self._own for file in self._files)
-        return parquet_view(file.file for file in self._files) if is_alike else None
+        is_standard = not any(_ONLY_IN_ARROW.search(str(type)) for type in self._own.types)
+        return parquet_view(file.file for file in self._files) if is_alike and is_standard else None
 
     def splits(self, columns: Sequence[str], conditions: Sequence[Condition]) -> list[Split]:
         chosen = [groups for by_file in self._chosen(columns, conditions) for groups in by_file]
