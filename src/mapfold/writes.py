@@ -236,7 +236,9 @@ def run(*writes: Write) -> JobResult:
                 else target
             )
         if write.path is not None:
-            outputs.append(output_at(write.path, write.overwrite, write.targets[0].in_one_part))
+            first = write.targets[0]
+            assert isinstance(first.ending, WriteParts)
+            outputs.append(output_at(write.path, write.overwrite, first.in_one_part, first.ending.format.companion))
     with current_engine().execute(targets, outputs) as answers:
         for consume, place in consumers:
             consume(_Records(answers, place))

@@ -33,6 +33,7 @@ class OutputFormat(ABC):
 
     name: str
     concatenates = False  # Its parts, joined end to end, are one valid file.
+    companion: str | None = None  # Each part has a second file, made second, with this after the first one's name.
 
     def encode(self, record: Any) -> Any:
         """The picklable row for a record. Whatever can be wrong with one record is raised here, so that the error

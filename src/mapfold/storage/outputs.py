@@ -7,23 +7,37 @@ from contextlib import suppress
 from mapfold.errors import UsageError
 from mapfold.storage import local_output
 from mapfold.storage.local_file_output import LocalFileOutput
+from mapfold.storage.local_pair_output import LocalPairOutput
 from mapfold.storage.output import Output
 from mapfold.storage.urls import as_local_path, display_name, is_url
 
 
-def output_at(path: str, overwrite: bool, single_file: bool = False) -> Output:
-    """With `single_file`, the path becomes one ordinary file, and `commit` takes exactly one part."""
+def output_at(path: str, overwrite: bool, single_file: bool = False, companion: str | None = None) -> Output:
+    """With `single_file`, the path becomes one ordinary file, and `commit` takes exactly one part.
+
+    With a `companion` too, it takes a second, which gets that suffix after the path.
+    """
     if not path:
         raise UsageError(f"the output path is empty; name a {'file' if single_file else 'folder'}")
     path = as_local_path(path)
     if single_file and path.endswith("/"):
         raise UsageError(f"the output {display_name(path)} ends with a slash; a single file needs a file's name")
+    if single_file and companion:
+        return _pair_at(path, overwrite, companion)
     if not is_url(path):
         return (LocalFileOutput if single_file else local_output.LocalOutput)(path, overwrite)
     from mapfold.storage.remote_file_output import RemoteFileOutput
     from mapfold.storage.remote_output import RemoteOutput
 
     return (RemoteFileOutput if single_file else RemoteOutput)(path, overwrite)
+
+
+def _pair_at(path: str, overwrite: bool, companion: str) -> Output:
+    if not is_url(path):
+        return LocalPairOutput(path, overwrite, companion)
+    from mapfold.storage.remote_pair_output import RemotePairOutput
+
+    return RemotePairOutput(path, overwrite, companion)
 
 
 def clear_abandoned_work(location: str) -> None:

@@ -44,11 +44,7 @@ class RemoteFileOutput(Output):
             for name, content in extras.items():
                 store.put(f"{self._attempts}/{name}", content)
             self._check_target()
-            if (store.details(staged) or {}).get("size") != part.size:
-                raise OutputError(
-                    f"the file staged for {self.name} is missing; "
-                    "another job wrote that output in the meantime, or a worker reaches another store"
-                )
+            self._check_staged(part)
             store.publish(staged, store.path)
             self._to_clear = self._work  # With what earlier jobs left.
             for name in extras:
@@ -60,6 +56,13 @@ class RemoteFileOutput(Output):
             with suppress(Exception):  # The next commit removes what is left.
                 self._store.remove(f"{self._to_clear}/{name}" for name in self._store.files_below(self._to_clear))
                 self._store.remove_empty_folders(self._work)
+
+    def _check_staged(self, part: Part) -> None:
+        if (self._store.details(Store(part.staged_at).path) or {}).get("size") != part.size:
+            raise OutputError(
+                f"the file staged for {self.name} is missing; "
+                "another job wrote that output in the meantime, or a worker reaches another store"
+            )
 
     def _check_target(self) -> None:
         if details := self._store.details(self._store.path):

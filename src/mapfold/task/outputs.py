@@ -174,9 +174,14 @@ class _BlockFile(io.RawIOBase):
 
 class _FormattedOutput(_BlockOutput):
     def __init__(self, output: KeepFormatted, writer: RunFileWriter, budget: int, frame_size: int) -> None:
+        suffixes: list[str] = []
+
         def create(suffix: str) -> BinaryIO:
+            suffixes.append(suffix)
             if "/" in suffix:
                 raise OutputError(f"a {output.format.name} is a folder, so it cannot go to a stream; name an output")
+            if len(suffixes) > 1:
+                raise OutputError(f"{output.format.name} output is several files, not one stream; name an output")
             return cast(BinaryIO, _BlockFile(writer))
 
         self._part = output.format.open(create, budget)
