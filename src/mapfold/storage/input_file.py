@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
+
+# Cameras name a photograph in Adobe RGB with an underscore first, as in _DSC0001.JPG and _MG_0001.JPG.
+_PHOTOGRAPH = re.compile(r"_\w{3}\d{4}.*\.(jpe?g|png|tiff?|webp|avif)", re.IGNORECASE)
 
 
 class InputFile(NamedTuple):
@@ -17,7 +21,7 @@ class InputFile(NamedTuple):
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
+    return name.startswith((".", "_")) and not _PHOTOGRAPH.fullmatch(name)
 
 
 def visible_matches(pattern: str, matches: Iterable[str]) -> list[str]:
