@@ -1,0 +1,55 @@
+"""Image collections: bundles, lazily decoded images, and the jobs that go with them. Start with `read_images`."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mapfold.images.batching import PixelBatch, batches
+    from mapfold.images.bundle import Bundle
+    from mapfold.images.downloading import download
+    from mapfold.images.extracting import extract
+    from mapfold.images.hashing import perceptual_hash
+    from mapfold.images.header import Header
+    from mapfold.images.hib import HibOutput
+    from mapfold.images.image import Image
+    from mapfold.images.shard import WebDatasetOutput
+    from mapfold.images.sheet import contact_sheet
+
+__all__ = [
+    "Bundle",
+    "Header",
+    "HibOutput",
+    "Image",
+    "PixelBatch",
+    "WebDatasetOutput",
+    "batches",
+    "contact_sheet",
+    "download",
+    "extract",
+    "perceptual_hash",
+]
+
+# Names load on first use, so that a job that only moves or shrinks images never imports NumPy.
+_MODULES = {
+    "Bundle": "bundle",
+    "Header": "header",
+    "HibOutput": "hib",
+    "Image": "image",
+    "PixelBatch": "batching",
+    "WebDatasetOutput": "shard",
+    "batches": "batching",
+    "contact_sheet": "sheet",
+    "download": "downloading",
+    "extract": "extracting",
+    "perceptual_hash": "hashing",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from mapfold.extras import require
+
+        return getattr(require(f"{__name__}.{_MODULES[name]}", "images"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,203 @@
+"""The record that `read_images` gives: an encoded image, which is read and decoded only on demand."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mapfold.errors import RecordError, UsageError
+from mapfold.images.contents import Contents, Limits
+from mapfold.images.header import Header
+from mapfold.images.kinds import blaming, kind_named, kind_of, open_picture, plugin_class
+from mapfold.images.options import QUALITY, Colour, Fit, Mode, Size, checked_mode, checked_quality
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+    from mapfold.images.pixels import Array
+
+_WITH_ALPHA = ("png", "webp", "avif", "tiff")
+
+
+class Sample(NamedTuple):
+    """An image's place in a WebDataset shard, so that writing a shard again keeps its samples whole."""
+
+    key: str
+    field: str  # What follows the key in the member's name, such as "jpg" or "left.png".
+    attachments: Mapping[str, Contents]  # The members that are neither images nor metadata.
+
+
+class Image:
+    """An image file's bytes, with a name and metadata. It can be a record, or a value in a shuffle."""
+
+    header: Header
+    sample: Sample | None = None
+
+    def __init__(self, data: bytes, name: str = "image", metadata: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(data, bytes):
+            raise UsageError(f"Image takes a file's bytes, not {type(data).__name__}; see Image.from_pixels")
+        self._contents = Contents(name, data, Limits())
+        self.header = Header.probe(self._contents, {**(metadata or {}), "source": name})
+
+    @classmethod
+    def stored(
+        cls,
+        contents: Contents,
+        metadata: dict[str, Any],
+        shape: tuple[str, int, int] | None = None,
+        sample: Sample | None = None,
+    ) -> Image:
+        """For readers. `shape` is the format, width and height, if the bundle records them."""
+        image = cls.__new__(cls)
+        image._contents, image.sample = contents, sample
+        image.header = Header(contents, *shape, metadata) if shape else Header.probe(contents, metadata)
+        return image
+
+    @classmethod
+    def from_pixels(
+        cls,
+        pixels: Array | Picture,
+        name: str = "image",
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        format: str = "png",
+        quality: int = QUALITY,
+    ) -> Image:
+        """Encodes an array of bytes or linear floats, or a Pillow image."""
+        return cls(_encode(pixels, format, quality)[0], name, metadata)
+
+    @property
+    def name(self) -> str:
+        return self.header.name
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.header.metadata
+
+    @property
+    def data(self) -> bytes:
+        """The image file, unchanged."""
+        return self._contents.whole()
+
+    @property
+    def attachments(self) -> dict[str, bytes]:
+        """The other members of its WebDataset sample, by suffix."""
+        return {field: member.whole() for field, member in self.sample.attachments.items()} if self.sample else {}
+
+    def pixels(
+        self,
+        size: Size | None = None,
+        fit: Fit = "contain",
+        *,
+        mode: Mode = "RGB",
+        linear: bool = False,
+        background: Colour = "white",
+    ) -> Array:
+        """An upright array of height x width x bands: sRGB bytes, or with `linear` float32 light from 0 to 1.
+
+        Args:
+            fit: "contain" shrinks it to fit inside `size`; "cover" fills `size` and crops the rest; "stretch" distorts.
+            background: Shows through transparent pixels, unless the mode is "RGBA".
+        """
+        from mapfold.images import pixels
+
+        return pixels.of_picture(self._decode(size, fit), checked_mode(mode), linear, background)
+
+    def to_pillow(
+        self, size: Size | None = None, fit: Fit = "contain", *, mode: Mode = "RGB", background: Colour = "white"
+    ) -> Picture:
+        """Like `pixels`, as a Pillow image."""
+        from mapfold.images.decoding import in_mode
+
+        return in_mode(self._decode(size, fit), checked_mode(mode), background)
+
+    def thumbnail(self, size: Size, fit: Fit = "contain", *, format: str = "jpeg", quality: int = QUALITY) -> Image:
+        """Smaller and upright, with the same name and metadata, and without EXIF."""
+        return self.with_pixels(self._decode(size, fit), format=format, quality=quality)
+
+    def convert(self, format: str, quality: int = QUALITY) -> Image:
+        """Like `thumbnail`, at full size. An image that has this format already is returned as it is."""
+        if kind_named(format).name == self.header.format:
+            return self
+        return self.with_pixels(self._decode(None, "contain"), format=format, quality=quality)
+
+    def with_pixels(self, pixels: Array | Picture, *, format: str = "png", quality: int = QUALITY) -> Image:
+        """Other pixels under the same name and metadata."""
+        data, shape = _encode(pixels, format, quality)
+        return Image.stored(Contents(self.name, data, self._contents.limits), dict(self.metadata), shape, self.sample)
+
+    def verify(self) -> Image:
+        """Raises RecordError unless it can be decoded. Returns itself, for use in `map`."""
+        picture = self._open()
+        with blaming(self.name):
+            picture.draft(None, (1, 1))
+            picture.load()
+        return self
+
+    def _decode(self, size: Size | None, fit: Fit) -> Picture:
+        picture = self._open()
+        from mapfold.images.decoding import decode
+
+        with blaming(self.name):
+            return decode(picture, size, fit)
+
+    def _open(self) -> Picture:
+        header, most = self.header, self._contents.limits.pixels
+        if header.width * header.height > most:
+            raise RecordError(
+                f"the image {self.name} has {header.width:,} x {header.height:,} pixels, which is over the limit of "
+                f"{most:,}; raise max_pixels (--max-pixels) to decode it"
+            )
+        with blaming(self.name):
+            picture = open_picture(kind_of(self.data[:32], self.name), io.BytesIO(self.data))
+            if picture.size != (header.width, header.height):
+                raise ValueError(
+                    f"it is {picture.width}x{picture.height}, but listed as {header.width}x{header.height}"
+                )
+        return picture
+
+    def __reduce__(self) -> Any:
+        header = self.header
+        return Image.stored, (self._contents, self.metadata, (header.format, header.width, header.height), self.sample)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Image):
+            return NotImplemented
+        return (self.name, self.metadata, self.data) == (other.name, other.metadata, other.data)
+
+    def __repr__(self) -> str:
+        return f"<Image {self.name}: {self.header.format} {self.header.width}x{self.header.height}>"
+
+
+def expect_image(record: Any) -> Image:
+    if not isinstance(record, Image):
+        raise RecordError(
+            f"this takes Image records, not {type(record).__name__}; "
+            "make them with read_images, image.with_pixels(array) or Image.from_pixels(array)"
+        )
+    return record
+
+
+def _encode(pixels: Array | Picture, format: str, quality: int) -> tuple[bytes, tuple[str, int, int]]:
+    kind = kind_named(format).name
+    plugin = plugin_class(kind)
+    from PIL.Image import Image as Picture
+
+    from mapfold.images.decoding import in_mode
+
+    if isinstance(pixels, Picture):
+        picture = pixels
+    else:
+        from mapfold.images.pixels import to_picture
+
+        picture = to_picture(pixels)
+    if picture.mode == "F" and kind in ("png", "tiff"):
+        picture = picture.point(lambda value: value * 65535 + 0.5).convert("I").convert("I;16")
+    elif picture.mode == "F":
+        picture = in_mode(picture, "L", "white")
+    elif picture.has_transparency_data and kind not in _WITH_ALPHA:
+        picture = in_mode(picture.convert("RGBA"), "RGB", "white")
+    encoded = io.BytesIO()
+    picture.save(encoded, plugin.format, **({} if kind == "tiff" else {"quality": checked_quality(quality)}))
+    return encoded.getvalue(), (kind, *picture.size)

@@ -1,0 +1,33 @@
+"""The arguments that several image functions share."""
+
+from __future__ import annotations
+
+from typing import Literal, get_args
+
+from mapfold.errors import UsageError
+from mapfold.settings import whole_number
+
+Mode = Literal["RGB", "RGBA", "L"]
+Fit = Literal["contain", "cover", "stretch"]
+Size = int | tuple[int, int]  # A square's side, or a width and a height.
+Colour = str | tuple[int, int, int]
+
+QUALITY = 85
+_LONGEST_SIDE = 65_500  # As in a JPEG.
+
+
+def size_pair(size: Size) -> tuple[int, int]:
+    sides = size if isinstance(size, tuple | list) else (size, size)
+    if len(sides) != 2:
+        raise UsageError(f"a size must be a number of pixels, or a width and a height, not {size!r}")
+    return whole_number(sides[0], "a width", 1, _LONGEST_SIDE), whole_number(sides[1], "a height", 1, _LONGEST_SIDE)
+
+
+def checked_mode(mode: Mode) -> Mode:
+    if mode not in get_args(Mode):
+        raise UsageError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r}")
+    return mode
+
+
+def checked_quality(quality: int) -> int:
+    return whole_number(quality, "quality", 1, 100)

@@ -1,0 +1,56 @@
+"""Pictures in a grid, each with a caption."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from PIL import Image as pillow
+from PIL import ImageDraw, ImageFont
+from PIL.Image import Image as Picture
+
+from mapfold.errors import UsageError
+from mapfold.images.contents import MAX_PIXELS
+from mapfold.images.image import Image
+from mapfold.settings import whole_number
+
+_GAP, _CAPTION, _FONT_SIZE = 8, 18, 11
+_PAPER, _INK = (48, 48, 48), (225, 225, 225)
+_LONGEST_CAPTION = 200
+
+
+def tile_of(size: int, image: Image) -> tuple[str, Picture]:
+    return image.name, image.to_pillow(size)
+
+
+def contact_sheet(tiles: Sequence[tuple[str, Picture]], columns: int | None = None) -> Picture:
+    """From captions and small Pillow images. By default the sheet is somewhat wider than it is high."""
+    if not tiles:
+        raise UsageError("there are no images to draw")
+    width, height = (max(sides) for sides in zip(*(tile.size for _, tile in tiles), strict=True))
+    width = max(width, 6 * _FONT_SIZE)
+    columns, size = layout(len(tiles), width, height, columns)
+    sheet = pillow.new("RGB", size, _PAPER)
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(_FONT_SIZE)
+    for number, (caption, tile) in enumerate(tiles):
+        row, column = divmod(number, columns)
+        left, top = _GAP + column * (width + _GAP), _GAP + row * (height + _CAPTION + _GAP)
+        sheet.paste(tile, (left + (width - tile.width) // 2, top + (height - tile.height) // 2))
+        # The end of a path says most.
+        shown = whole = "".join(letter if letter.isprintable() else "?" for letter in caption[-_LONGEST_CAPTION:])
+        while draw.textlength(shown, font) > width:
+            whole = whole[1:]
+            shown = f"...{whole}"
+        draw.text((left + (width - draw.textlength(shown, font)) / 2, top + height + 3), shown, _INK, font)
+    return sheet
+
+
+def layout(count: int, width: int, height: int, columns: int | None) -> tuple[int, tuple[int, int]]:
+    """The number of columns, and the sheet's size."""
+    width, height = width + _GAP, height + _CAPTION + _GAP
+    fitting = math.ceil(math.sqrt(1.3 * count * height / width))
+    columns = min(count, fitting if columns is None else whole_number(columns, "columns", 1))
+    size = _GAP + columns * width, _GAP + math.ceil(count / columns) * height
+    if size[0] * size[1] > MAX_PIXELS or max(size) > 2**14 - 1:
+        raise UsageError(f"a sheet of {size[0]:,} x {size[1]:,} pixels is too large; draw fewer or smaller images")
+    return columns, size
