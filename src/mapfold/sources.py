@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeVar, overload
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from mapfold.dataset import Dataset
 from mapfold.errors import UsageError
@@ -14,6 +14,10 @@ from mapfold.formats.files import FileSource, InputFormat, Paths, path_list
 from mapfold.formats.items import ItemSource
 from mapfold.formats.text import TextInput
 from mapfold.plan.logical import Read
+from mapfold.task.counters import counter
+
+if TYPE_CHECKING:
+    from mapfold.images import Header, Image
 
 T = TypeVar("T")
 
@@ -182,6 +186,27 @@ def read_sequencefile(
     from mapfold.formats.hadoop.reading import SequenceFileInput
 
     return Dataset(Read(FileSource(paths, SequenceFileInput(form, schema, max_record_size))))
+
+
+def read_images(paths: Paths, cull: Callable[[Header], object] | None = None, **options: Any) -> Dataset[Image]:
+    """The images in HIB bundles, WebDataset shards and image files. Each is read and decoded only on demand.
+
+    Args:
+        cull: Given each image's header. If it returns true, the image is dropped with its pixels unread.
+        options: `max_pixels` and `max_file_size`.
+    """
+    images = read(paths, "images", **options)
+    if cull is None:
+        return images
+    if not callable(cull):
+        raise UsageError(f"cull must be a function of an image's header, not {cull!r}")
+
+    def not_culled(image: Image) -> bool:
+        if is_culled := cull(image.header):
+            counter("images culled").add()
+        return not is_culled
+
+    return images.filter(not_culled)
 
 
 def read_mapfile(paths: Paths, **options: Any) -> Dataset[tuple[Any, Any]]:

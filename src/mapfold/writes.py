@@ -141,6 +141,19 @@ class Writes:
 
         return self.write(path, MapFileOutput(schema, compression, compression_mode, metadata), overwrite, **layout)
 
+    def write_images(
+        self, path: PathName, overwrite: bool = False, *, format: str | None = None, **layout: Unpack[Layout]
+    ) -> Written:
+        """Writes Image records as one bundle, if the path ends in .hib or .tar, or else as a folder of bundles.
+
+        Args:
+            format: "hib" or "webdataset". By default it follows from the path, and a folder gets WebDataset shards.
+        """
+        entry = registry.by_extension(os.fspath(path))
+        named = entry.name if entry and entry.name in ("hib", "webdataset") else None
+        layout.setdefault("single_file", named is not None)
+        return self.write(path, format or named or "webdataset", overwrite, **layout)
+
     def write_database(
         self,
         url: str,

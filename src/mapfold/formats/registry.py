@@ -17,7 +17,7 @@ Side = Literal["input", "output"]
 
 
 class Entry(NamedTuple):
-    """Classes are named as `module:Class` within this package, and imported on use."""
+    """Classes are named as `module:Class` within this package, or with a dot first beside it, and imported on use."""
 
     name: str
     extensions: tuple[str, ...]
@@ -44,6 +44,9 @@ FORMATS = (
         (b"SEQ\x06",),
     ),
     Entry("mapfile", (".mapfile",), "hadoop.reading:SequenceFileInput", "hadoop.writing:MapFileOutput"),
+    Entry("images", (".jpg", ".jpeg", ".png", ".webp"), ".images.reading:ImageInput", None),
+    Entry("hib", (".hib", ".hib.dat"), ".images.reading:ImageInput", ".images.hib:HibOutput"),
+    Entry("webdataset", (".tar",), ".images.reading:ImageInput", ".images.shard:WebDatasetOutput"),
 )
 
 
@@ -54,8 +57,7 @@ def names(side: Side) -> list[str]:
 def by_extension(path: str) -> Entry | None:
     """In any case, and before a compression suffix."""
     stem = os.path.splitext(path)[0] if codec_for(path) else path
-    extension = os.path.splitext(stem)[1].lower()
-    return next((entry for entry in FORMATS if extension in entry.extensions), None)
+    return next((entry for entry in FORMATS if stem.lower().endswith(entry.extensions)), None)
 
 
 def format_class(name: str, side: Side) -> type[Any]:
@@ -68,10 +70,10 @@ def format_class(name: str, side: Side) -> type[Any]:
                 f"there is no {side} format called {name!r}; "
                 f"choose from {', '.join(names(side))}, or name your own as module:Class"
             )
-        name = f"{__package__}.{next(getattr(entry, side) for entry in FORMATS if entry.name == name.lower())}"
+        name = f".{next(getattr(entry, side) for entry in FORMATS if entry.name == name.lower())}"
     module, _, attribute = name.partition(":")
     try:
-        found = getattr(import_module(module), attribute)
+        found = getattr(import_module(module, __package__), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise UsageError(f"cannot load the {side} format {name}: {error}") from None
     if not (isinstance(found, type) and issubclass(found, base)):
