@@ -1,0 +1,60 @@
+"""mapfold images info."""
+
+from __future__ import annotations
+
+import argparse
+import glob
+import json
+import os
+import sys
+from typing import Any
+
+from mapfold.cli.images.extract import numbered
+from mapfold.cli.images.options import bundle_named, image_parser, images_of, is_culled, parse, running
+from mapfold.formats.jsonl import JsonOutput
+from mapfold.images import Bundle
+from mapfold.images.describing import Tallying, described, tallied
+from mapfold.sizes import format_size
+
+
+def main(arguments: list[str]) -> None:
+    parser = image_parser("info", "Describe images, without decoding any.", "photos.hib --number 3")
+    add = parser.add_argument_group("instead of a summary").add_mutually_exclusive_group().add_argument
+    add("--count", action="store_true", help="print the number of images, from the index if there is one")
+    add("--list", action="store_true", help="print each image's header as a line of JSON")
+    add("--number", type=int, metavar="N", help="print the header and EXIF of this image, counting from 1")
+    given = parse(parser, arguments)
+    if given.number is not None:
+        (image,) = numbered(given, [given.number])
+        print(json.dumps({**described(image), "exif": image.header.exif}, indent=2, default=_hex))
+    elif given.count and _index_tells(given):
+        print(sum(len(Bundle(path)) for path in given.inputs))
+    elif given.count:
+        with running(given):
+            count = images_of(given).count()
+        print(count)
+    elif given.list:
+        with running(given):
+            images_of(given).map(described).write_stream(sys.stdout.buffer, JsonOutput())
+    else:
+        with running(given):
+            tallies = images_of(given).map(tallied).fold(Tallying(), partitions=1).collect()
+        print(f"{'format':<7}{'images':>12}{'size':>11}   {'width':<17}height")
+        for format, (count, size, *sides) in tallies:
+            width, height = (f"{least:,}" + f" to {most:,}" * (most > least) for least, most in (sides[:2], sides[2:]))
+            print(f"{format:<7}{count:>12,}{format_size(size):>11}   {width:<17}{height}")
+        count, size = (sum(tally[field] for _, tally in tallies) for field in (0, 1))
+        print(f"{'all':<7}{count:>12,}{format_size(size):>11}")
+
+
+def _index_tells(given: argparse.Namespace) -> bool:
+    are_bundles = all(
+        bundle_named(path) and not glob.has_magic(path) and not os.path.isdir(path) for path in given.inputs
+    )
+    is_plain = not (is_culled(given) or given.skip_damaged_files or given.max_bad_records) and given.limit is None
+    # A shell's glob gives both files of each HIB, which the job knows to be one.
+    return are_bundles and is_plain and not any(path.lower().endswith(".dat") for path in given.inputs)
+
+
+def _hex(value: Any) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
