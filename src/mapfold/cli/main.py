@@ -18,6 +18,7 @@ COMMANDS = {
     "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",
     "check": "test whether the answer depends on the combiner or the splits",
+    "images": "bundle, inspect, shrink and download images",
 }
 FAILED, BAD_USAGE = 1, 2
 
