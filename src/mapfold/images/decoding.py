@@ -34,6 +34,10 @@ _UPRIGHT = {
 }
 _REDUCING_GAP = 3.0  # Shrinking by a whole factor first looks the same from here up.
 
+# Otherwise each picture's memory goes back to the system and is faulted in again, which takes a tenth of the time.
+_KEPT_BLOCKS = 4
+pillow.core.set_blocks_max(pillow.core.get_blocks_max() or _KEPT_BLOCKS)
+
 
 class _Geometry(NamedTuple):
     """In the stored orientation."""

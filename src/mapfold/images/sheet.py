@@ -16,11 +16,12 @@ from mapfold.settings import whole_number
 
 _GAP, _CAPTION, _FONT_SIZE = 8, 18, 11
 _PAPER, _INK = (48, 48, 48), (225, 225, 225)
+_BEHIND_ALPHA = (128, 128, 128)  # Both black and white drawings show on it.
 _LONGEST_CAPTION = 200
 
 
 def tile_of(size: int, image: Image) -> tuple[str, Picture]:
-    return image.name, image.to_pillow(size)
+    return image.name, image.to_pillow(size, background=_BEHIND_ALPHA)
 
 
 def contact_sheet(tiles: Sequence[tuple[str, Picture]], columns: int | None = None) -> Picture:
