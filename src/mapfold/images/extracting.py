@@ -47,7 +47,7 @@ def extract(images: Dataset[Image], path: str | os.PathLike[str], *, apart_from:
     finally:
         output.close(keep_staged=False)
     result.counters["output.bytes"] = sum(part.size for part in parts)
-    return result._replace(path=output.name)
+    return result._replace(path=output.name, skipped_path=output.extra_path(BAD_RECORDS) if skipped else None)
 
 
 def _as_file(image: Image) -> tuple[str, str, bytes]:

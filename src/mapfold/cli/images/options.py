@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from mapfold.cli.conversion import setting
 from mapfold.cli.options import _engine_options, add_engine_options
+from mapfold.cli.running import command_engine
 from mapfold.cli.summary import summary
 from mapfold.dataset import Dataset
 from mapfold.driver.events import JobResult
 from mapfold.engine import Engine
+from mapfold.errors import UsageError
 from mapfold.formats import registry
 from mapfold.formats.output import OutputFormat
 from mapfold.images import HibOutput, Image, WebDatasetOutput
@@ -24,6 +24,7 @@ from mapfold.log import log_line
 from mapfold.sources import read_images
 
 BUNDLES = ("hib", "webdataset")
+_OTHER_ARCHIVES = (".zip", ".tgz", ".7z")
 
 
 def command_parser(command: str, description: str, example: str, inputs: str) -> argparse.ArgumentParser:
@@ -56,7 +57,10 @@ def image_parser(command: str, description: str, example: str) -> argparse.Argum
 
 def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     add_engine_options(parser)
-    return parser.parse_intermixed_args(arguments)
+    given = parser.parse_intermixed_args(arguments)
+    if "output_format" in given and given.output.lower().endswith(_OTHER_ARCHIVES):
+        raise UsageError(f"a bundle is called NAME.hib or NAME.tar, and {given.output} would be a folder")
+    return given
 
 
 def images_of(given: argparse.Namespace) -> Dataset[Image]:
@@ -93,16 +97,8 @@ def write_bundles(images: Dataset[Image], given: argparse.Namespace, convert: bo
     return result
 
 
-@contextmanager
-def running(given: argparse.Namespace) -> Iterator[Engine]:
-    options = _engine_options(given)
-    with ExitStack() as stack:
-        if sys.stderr.isatty() and not (given.quiet or given.debug or given.backend == "inline"):
-            from mapfold.cli.progress import ProgressDisplay
-
-            display = stack.enter_context(ProgressDisplay())
-            options |= {"progress": display.update, "log": display.log}
-        yield stack.enter_context(Engine(**options))
+def running(given: argparse.Namespace) -> AbstractContextManager[Engine]:
+    return command_engine(given, _engine_options(given))
 
 
 def report(given: argparse.Namespace, result: JobResult) -> None:
