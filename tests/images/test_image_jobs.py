@@ -1,0 +1,96 @@
+"""The bundled jobs, against NumPy and brute force."""
+
+import random
+from itertools import combinations
+
+import numpy as np
+import pytest
+from pictures import saved, scene
+from PIL import Image as pillow
+from PIL import ImageEnhance
+
+import mapfold as mf
+from mapfold.images import Image
+from mapfold.jobs import covariance, mean_image, near_duplicates
+
+
+def light_of(picture):
+    encoded = np.asarray(picture) / 255
+    return np.where(encoded <= 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)
+
+
+def records(pictures):
+    return mf.from_items(Image(saved(picture)) for picture in pictures)
+
+
+def test_the_mean_image_averages_light(tmp_path, cli):
+    pictures = [scene(seed) for seed in range(5)]
+    records(pictures).write_images(tmp_path / "a.hib")
+    done = cli("run", "mean-image", "a.hib", "-o", "out", "--width", 48, "--height", 36, "--workers", 1)
+    assert done.returncode == 0, done.stderr
+    expected = np.mean([light_of(picture) for picture in pictures], axis=0)
+    assert np.load(tmp_path / "out/part-00000.mean.npy") == pytest.approx(expected, abs=1e-6)
+    assert light_of(pillow.open(tmp_path / "out/part-00000.mean.png")) == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("window", [False, True])
+@pytest.mark.parametrize("split_size", [1, "1MB"])
+def test_the_covariance_agrees_with_numpy(make_engine, tmp_path, window, split_size):
+    pictures = [scene(seed, (40 + seed, 30)) for seed in range(23)]
+    with make_engine(backend="inline", split_size=split_size):
+        job = covariance.pipeline(records([*pictures, scene(0, (7, 30))]), patch=8, components=4, window=window)
+        result = job.write(tmp_path / "out", covariance.output_format)
+    greys = [light_of(picture) @ [0.2126, 0.7152, 0.0722] for picture in pictures]
+    corners = [(grey, 22 * j // 10, (grey.shape[1] - 8) * i // 10) for grey in greys for i, j in np.ndindex(10, 10)]
+    patches = np.array([grey[y : y + 8, x : x + 8] for grey, y, x in corners])
+    weights = np.exp(-((np.indices((8, 8)) - 4) ** 2).sum(axis=0) / (2 * 1.25**2))
+    rows = (patches * (weights / np.linalg.norm(weights) if window else 1)).reshape(-1, 64)
+
+    def made(name):
+        return np.load(tmp_path / f"out/part-00000.{name}.npy")
+
+    assert made("mean") == pytest.approx(patches.mean(axis=0), rel=1e-5)
+    assert made("covariance") == pytest.approx(np.cov(rows, rowvar=False), rel=1e-4, abs=1e-9)
+    _, singular, vectors = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
+    assert made("variances")[:4] == pytest.approx(singular[:4] ** 2 / 2299, rel=1e-4)
+    assert np.abs(made("components").reshape(4, 64) @ vectors[:4].T) == pytest.approx(np.eye(4), abs=1e-3)
+    assert (result.counters["patches"], result.counters["images smaller than a patch"]) == (2300, 1)
+    first = pillow.open(tmp_path / "out/part-00000.components.png").crop((8, 8, 104, 104)).convert("L").resize((8, 8))
+    assert np.ravel(first) == pytest.approx(127.5 + 127.5 * np.abs(vectors[0]) / np.abs(vectors[0]).max(), abs=25)
+
+
+@pytest.mark.parametrize("job", [mean_image, covariance])
+def test_no_images_is_an_error(job):
+    with pytest.raises(mf.JobError, match="images"):
+        job.pipeline(records([])).collect()
+
+
+def test_altered_copies_are_found_and_other_images_are_not():
+    original, exif = scene(1, (320, 240)), pillow.Exif()
+    exif[0x0112] = 6
+    files = {
+        "copy-1": saved(original),
+        "copy-small": saved(original.resize((100, 75)), "JPEG", quality=50),
+        "copy-dark": saved(ImageEnhance.Brightness(original).enhance(0.7), "JPEG"),
+        "copy-turned": saved(original.rotate(90, expand=True), "JPEG", exif=exif),
+        **{f"other-{seed}": saved(scene(seed)) for seed in range(2, 30)},
+        **{colour: saved(pillow.new("RGB", (9, 9), colour)) for colour in ("black", "white", "red")},
+    }
+    pairs = near_duplicates.pipeline(mf.from_items(Image(data, name) for name, data in files.items())).collect()
+    assert {name for pair in pairs for name in pair[:2]} == {name for name in files if name.startswith("copy")}
+
+
+@pytest.mark.parametrize("distance", [0, 3, 6, 15])
+def test_every_close_pair_is_found_once(monkeypatch, make_engine, distance):
+    chance, hashes = random.Random(distance), set()
+    for base in (0, 2**64 - 1, chance.getrandbits(64)):
+        hashes |= {base ^ sum(1 << bit for bit in chance.sample(range(64), chance.randint(0, 9))) for _ in range(25)}
+    named = [(f"{number:03}", bits) for number, bits in enumerate(sorted(hashes))]
+    expected = [
+        (a, b, (x ^ y).bit_count()) for (a, x), (b, y) in combinations(named, 2) if (x ^ y).bit_count() <= distance
+    ]
+    data = saved(scene(0))
+    monkeypatch.setattr(near_duplicates, "perceptual_hash", lambda image: image.metadata["bits"])
+    with make_engine(backend="inline", split_size="100kB"):
+        images = mf.from_items(Image(data, name, {"bits": bits}) for name, bits in [*named, ("again", named[0][1])])
+        assert near_duplicates.pipeline(images, distance=distance).collect() == sorted([*expected, ("000", "again", 0)])
