@@ -8,6 +8,7 @@ from pathlib import Path
 
 import clusters
 import hadoop_files
+import image_bundles
 import local
 from make_data import DICTIONARY
 
@@ -20,6 +21,9 @@ SUITES = {
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
+    "thumbnails": image_bundles.thumbnails,
+    "culling": image_bundles.culling,
+    "image-memory": image_bundles.memory,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,
