@@ -29,7 +29,7 @@ def draft(path):
 
 def encoded(image):
     saved = io.BytesIO()
-    image.save(saved, "JPEG", quality=QUALITY)
+    image.save(saved, "JPEG", quality=QUALITY, comment=b"")  # Like mapfold, it leaves the comment behind.
     return saved.getvalue()
 
 
