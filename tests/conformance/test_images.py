@@ -10,7 +10,7 @@ from mapfold.images import Bundle, Image
 def test_images_are_culled_shuffled_and_bundled(make_engine, backend, tmp_path):
     images = [Image.from_pixels(np.full((8, 8 + n, 3), n, np.uint8), f"{n}.png") for n in range(9)]
     with make_engine(**backend, split_size=500):
-        mf.from_items(images).write_images(tmp_path / "all.hib")
+        mf.from_items([images]).flat_map(iter).write_images(tmp_path / "all.hib")
         wide = mf.read_images(tmp_path / "all.hib", cull=lambda header: header.width < 11)
         ordered = wide.sort(key=lambda image: image.header.width, reverse=True)
         result = ordered.map(lambda image: image.thumbnail(4, format="png")).write_images(tmp_path / "small.tar")
