@@ -36,7 +36,7 @@ _REDUCING_GAP = 3.0  # Shrinking by a whole factor first looks the same from her
 
 # Otherwise each picture's memory goes back to the system and is faulted in again, which takes a tenth of the time.
 _KEPT_BLOCKS = 4
-pillow.core.set_blocks_max(pillow.core.get_blocks_max() or _KEPT_BLOCKS)
+pillow.core.set_blocks_max(pillow.core.get_blocks_max() or _KEPT_BLOCKS)  # type: ignore[attr-defined]
 
 
 class _Geometry(NamedTuple):
