@@ -9,6 +9,7 @@ from pathlib import Path
 import clusters
 import hadoop_files
 import local
+import text_formats
 from make_data import DICTIONARY
 
 SUITES = {
@@ -17,6 +18,8 @@ SUITES = {
     "scaling": local.scaling,
     "memory": local.memory,
     "faults": local.faults,
+    "csv": text_formats.read_csv,
+    "jsonl": text_formats.read_jsonl,
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
