@@ -29,7 +29,6 @@ from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import codec_of, open_input
 
 _HEAD = 64 * KB
-_NO_QUOTE = "\n"  # Never taken for a quote, since the scanner looks for line ends first.
 
 
 class _RowTooLong(Exception):
@@ -167,16 +166,14 @@ class CsvInput(InputFormat):
 
     def _whole_rows(self, texts: Iterable[str], layout: Layout, with_rest: bool) -> Iterator[str]:
         """The same text, cut only between rows. The rest is whatever follows the last line end."""
-        dialect = (layout.separator, layout.quote or _NO_QUOTE, layout.skip_spaces)
+        dialect = (layout.separator, layout.quote, layout.skip_spaces)
         pending, wanted = "", 0
         for text in texts:
             pending += text
             # An unfinished row is scanned again only when it has doubled.
             while len(pending) > wanted:
                 window = pending[: self._limit + 2]
-                is_plain = not layout.quote or layout.quote not in window
-                length = (is_plain and window.rfind("\n") + 1) or whole_rows_length(window, *dialect)
-                if length:
+                if length := whole_rows_length(window, *dialect):
                     yield pending[:length]
                     pending = pending[length:]
                 elif len(window) == self._limit + 2:
@@ -186,18 +183,14 @@ class CsvInput(InputFormat):
             yield rows
 
     def _regular(self, text: str, layout: Layout, line: int) -> Batch | None:
-        """The quick way, if every line is one full row."""
+        """The quick way, if every row is full."""
         if self._guard_formulas and "'" in text and formulas.MAYBE_GUARDED.search(text):
             return None
-        reader = layout.reader(text)
         try:
-            rows = list(reader)
+            named = name_fields(layout.columns, layout.reader(text), line)
         except csv.Error:
             return None
-        if reader.line_num != len(rows) or not all(map(any, rows)):
-            return None
-        records = name_fields(layout.columns, rows)
-        return Batch(records, range(line, line + len(rows)), line + len(rows)) if records else None
+        return Batch(*named) if named else None
 
     def _row_by_row(self, text: str, layout: Layout, line: int, decoder: Decoder) -> Iterator[Batch | Unreadable]:
         lines = io.StringIO(text, newline="").readlines()

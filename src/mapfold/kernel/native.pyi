@@ -13,11 +13,16 @@ def encode_line(record: Any, /) -> bytes: ...
 def split_lines(text: str, /) -> list[str]:
     """The same as `text.split("\\n")`."""
 
-def whole_rows_length(text: str, separator: str, quote: str, skip_spaces: bool) -> int:
+def whole_rows_length(text: str, separator: str, quotes: str, skip_spaces: bool) -> int:
     """Where the last complete row ends, as a strict `csv.reader` sees it. The text starts with a row."""
 
-def name_fields(names: tuple[str, ...], rows: list[list[str]]) -> list[dict[str, str]] | None:
-    """A dictionary for each row, or None if any row has another width."""
+def name_fields(
+    names: tuple[str, ...], reader: Any, first_line: int
+) -> tuple[list[dict[str, str]], list[int], int] | None:
+    """The rows of a `csv.reader`, the line that each starts on, and the line after them all.
+
+    None if any row has another width, or only empty fields.
+    """
 
 def first_key(frame: bytes, /) -> bytes: ...
 def find_key(frame: bytes, key: bytes) -> int:
