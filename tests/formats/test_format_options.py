@@ -138,7 +138,7 @@ def test_a_pipeline_returns_named_outputs(mapfold, tmp_path):
     (tmp_path / "sales.csv").rename(tmp_path / "sales.dat")
     assert mapfold("run job.py sales.dat -o out") == (0, "", "")
     assert printed_rows(mapfold("cat out/oslo")) == ROWS[1:]
-    assert mapfold("cat out/days").out == "2024-01-31\n2024-02-01\n"
+    assert mapfold("cat out").out == "2024-01-31\n2024-02-01\n" + mapfold("cat out/oslo").out
     assert "has named outputs (oslo, days); write them with -o DIR" in mapfold("run job.py sales.dat").err
 
 

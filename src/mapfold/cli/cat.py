@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
     add_output_options(parser, "text, with rows as JSON")
     given = parser.parse_intermixed_args(arguments)
     limit = None if given.limit is None else whole_number(given.limit, "limit", 0)
-    sources = [input_source([path], given) for path in given.paths]
+    sources = [input_source([path], given, may_mix=True) for path in given.paths]
     with ExitStack() as stack:
         spool_folder = cache(lambda: Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mapfold-"))))
         options = SplitOptions(sys.maxsize, limit, spool_folder)

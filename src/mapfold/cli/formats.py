@@ -47,7 +47,7 @@ def _choices(side: registry.Side, default: str) -> str:
     return f"{', '.join(registry.names(side))} or module:Class (default: {default})"
 
 
-def input_source(paths: list[str], given: argparse.Namespace, declared: Any = None) -> Source:
+def input_source(paths: list[str], given: argparse.Namespace, declared: Any = None, may_mix: bool = False) -> Source:
     """`declared` is the job file's format, which the command line overrides."""
     flags = {name: getattr(given, name) for name in ("encoding", "delimiter", "max_line_length")}
     texts = {name: text for name, text in flags.items() if text is not None} | dict(given.input_options or ())
@@ -59,7 +59,7 @@ def input_source(paths: list[str], given: argparse.Namespace, declared: Any = No
         return DatabaseSource(paths[0], **converted(DatabaseSource, texts, "a database", skip=1))
     format = _chosen(given.input_format, declared, InputFormat, texts)
     if not isinstance(format, InputFormat):
-        format = input_format(paths, format, lambda kind: _create(kind, texts))
+        format = input_format(paths, format, lambda kind: _create(kind, texts), may_mix)
     return FileSource(paths, format)
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, BinaryIO
 
 from mapfold.errors import UsageError
 from mapfold.formats import registry
 from mapfold.formats.base import Batch
-from mapfold.formats.files import InputFormat
+from mapfold.formats.files import FilePiece, InputFormat
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.listing import STANDARD_INPUT
 from mapfold.storage.reading import open_input
@@ -17,14 +18,16 @@ from mapfold.storage.reading import open_input
 Make = Callable[[type[Any]], InputFormat]  # Gives a format's class its options.
 
 
-def input_format(paths: list[str], name: str | None, make: Make) -> InputFormat:
-    """If the paths alone do not tell, the choice waits until a job lists the files."""
+def input_format(paths: list[str], name: str | None, make: Make, may_mix: bool = False) -> InputFormat:
+    """If the paths alone do not tell, the choice waits until a job lists the files. Only `cat` may mix formats."""
     if name is None:
         found = {_format_by_path(path) for path in paths}
         name = found.pop() if len(found) == 1 else None
     elif not isinstance(name, str):
         raise UsageError(f"an input format must be a name or an InputFormat object, not {name!r}")
-    return _Undecided(make) if name is None else make(registry.format_class(name, "input"))
+    return (
+        (_EachItsOwn if may_mix else _Undecided)(make) if name is None else make(registry.format_class(name, "input"))
+    )
 
 
 def _format_by_path(path: str) -> str | None:
@@ -48,8 +51,7 @@ class _Undecided(InputFormat):
             folder, _, base = file.name.rpartition("/")
             alike.setdefault((folder, base.partition(".")[2]), file)
         for file in alike.values():
-            entry = registry.by_extension(file.name)
-            examples.setdefault(entry.name if entry else _by_magic(file), file)
+            examples.setdefault(_format_of(file), file)
         if len(examples) > 1:
             found = ", ".join(f"{file.name} is {name}" for name, file in examples.items())
             raise UsageError(
@@ -62,7 +64,25 @@ class _Undecided(InputFormat):
         raise AssertionError("for_files() gives the format that reads")
 
 
-def _by_magic(file: InputFile) -> str:
+class _EachItsOwn(_Undecided):
+    def for_files(self, files: list[InputFile]) -> InputFormat:
+        return self
+
+    def select(self, files: list[InputFile]) -> list[InputFile]:
+        self._formats: dict[InputFile, InputFormat] = {}
+        for name, run in groupby(files, _format_of):
+            alike = list(run)
+            format = self._make(registry.format_class(name, "input")).for_files(alike)
+            self._formats |= dict.fromkeys(format.select(alike), format)
+        return list(self._formats)
+
+    def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
+        return self._formats[file].cut(file, split_size)
+
+
+def _format_of(file: InputFile) -> str:
+    if entry := registry.by_extension(file.name):
+        return entry.name
     with open_input(file, lambda size: None, decompress=False) as stream:
         head = stream.read(16)
     return next((entry.name for entry in registry.FORMATS if head.startswith(entry.magic)), "text")

@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
@@ -29,6 +30,7 @@ from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import codec_of, open_input
 
 _HEAD = 64 * KB
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 
 class _RowTooLong(Exception):
@@ -113,6 +115,7 @@ class CsvInput(InputFormat):
         csv.field_size_limit(max(csv.field_size_limit(), self._limit))
         decoder = Decoder(self._encoding, at_file_start=not start)
         line = 0
+        last: dict[str, str] = {}
         try:
             if start and self._known:
                 layout = self._known
@@ -127,8 +130,9 @@ class CsvInput(InputFormat):
             for text in self._whole_rows(texts, layout, with_rest=end is None or self._is_cut_between_rows):
                 batch = None if decoder.has_failed else self._regular(text, layout, line)
                 for item in [batch] if batch else self._row_by_row(text, layout, line, decoder):
+                    if isinstance(item, Batch):
+                        line, last = item.end, dict(item.records[-1]) if item.records else last
                     yield item
-                    line = item.end if isinstance(item, Batch) else line
         except _RowTooLong as error:
             reason = (
                 f"the row is longer than the limit of {self._limit:,} characters; "
@@ -136,6 +140,8 @@ class CsvInput(InputFormat):
             )
             yield Unreadable(line, error.args[0], reason)
             raise DamagedFile(f"{reason}. The rows after it cannot be found") from None
+        if _TOTAL.fullmatch(label := next(filter(None, last.values()), "")) and not stream.read(1):
+            log_line(f"{stream.name}: the last row, {label!r}, is read as data; filter it out if it sums the others")
         yield Batch([], (), line)
 
     def _detect(self, texts: Iterator[str]) -> tuple[Layout, Iterator[str]]:

@@ -14,6 +14,7 @@ from mapfold.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 100
+_NUMBER = re.compile(r"\s*[+-]?\d[\d.,]*\s*")
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*(\r\n|\n|\r|$)', re.IGNORECASE)
 
 
@@ -88,6 +89,12 @@ def detect_layout(
     if not rows:
         return layout._replace(columns=tuple(columns or ()), first_line=skipped)
     first = rows[0]
+    if titled and columns is None and _has_second_header(rows):
+        raise InputError(
+            f"line {skipped + first.start + 1} leaves columns unnamed, and line {skipped + rows[1].start + 1} looks "
+            f"like names too; choose the header with -I skip_lines={skipped + rows[1].start}, "
+            f"or -I skip_lines={skipped + first.start} for the first"
+        )
     if header and first.filled > 1 and all(name.startswith(" ") for name in first.fields[1 : first.filled]):
         layout = layout._replace(skip_spaces=layout.separator != " ")
         first = first._replace(fields=next(layout.rows(drop_lines(head, first.start)))[0] or first.fields)
@@ -137,6 +144,20 @@ def _read(head: str, layout: Layout, titled: bool) -> _Reading:
 
 def _fitting(rows: list[_Row]) -> int:
     return sum(row.filled <= len(rows[0].fields) and rows[0].filled <= len(row.fields) for row in rows)
+
+
+def _has_second_header(rows: list[_Row]) -> bool:
+    """A spreadsheet's merged cells leave gaps in the upper row. An unnamed first column is only pandas's index."""
+    if len(rows) < 3:
+        return False
+    upper, lower, data = (row.fields for row in rows[:3])
+    return (
+        not all(upper[1 : len(lower)])
+        and all(lower)
+        and len(set(lower)) == len(lower)
+        and not any(map(_NUMBER.fullmatch, lower))
+        and any(map(_NUMBER.fullmatch, data))
+    )
 
 
 def _is_set_apart(rows: list[_Row], place: int) -> bool:

@@ -32,6 +32,7 @@ class InputFormat(ABC):
     splittable: bool = False
     one_record_per_line: bool = False
     lines_stand_alone: bool = False  # Any run of whole lines can be read without knowing its offset in the file.
+    most_shares: int = sys.maxsize  # Tasks for one compressed file, if passing over its start is slow for the format.
     finds_damage: bool = False  # It can raise DamagedFile for one range of a file and not for another.
 
     @abstractmethod
@@ -57,7 +58,7 @@ class InputFormat(ABC):
         kind = FilePiece
         if codec := codec_of(file):
             if not (codec.has_blocks and self.lines_stand_alone):
-                return _cut_compressed(self, file, min(count, codec.max_pieces))
+                return _cut_compressed(self, file, min(count, codec.max_pieces, self.most_shares))
             count = min(count, file.size // _SMALLEST_BZIP2_PIECE)
             if count < 2:
                 return [FilePiece(self, file)]

@@ -35,7 +35,7 @@ FORMATS = (
     Entry("xml", (".xml",), "xml:XmlInput", None),
     Entry("fixed", (), "binary:FixedInput", None),
     Entry("files", (), "binary:WholeFileInput", None),
-    Entry("parquet", (".parquet", ".pq"), "parquet.input:ParquetInput", "parquet.output:ParquetOutput", (b"PAR1",)),
+    Entry("parquet", (".parquet", ".pq"), "parquet.input:ParquetInput", "parquet.output:ParquetOutput", (b"PAR1\x15",)),
     Entry(
         "sequencefile",
         (".seq", ".sequencefile"),

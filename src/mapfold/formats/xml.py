@@ -2,12 +2,14 @@
 
 Comments and CDATA can hold what looks like a record, so the driver parses a large file once, without building
 anything, to cut it. Each piece is then parsed after the file's prolog and the start tags that are open around it.
+Tasks that share a compressed file each parse it from the start, and build only their own records.
 """
 
 from __future__ import annotations
 
 import copy
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -25,6 +27,7 @@ from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import codec_of, open_input
 
 _START_TAG = re.compile(rb"""<(?:[^>"']|"[^"]*"|'[^']*')*>""")
+_OTHER_ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)([^;]*);")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _LONGEST_DEFAULT = 100  # An attribute's default is repeated in each element, like an entity.
 _ENDS_EARLY = expat.errors.codes[expat.errors.XML_ERROR_NO_ELEMENTS]
@@ -38,7 +41,8 @@ class _Cut(NamedTuple):
 
 class XmlInput(InputFormat):
     name = "xml"
-    finds_damage = True
+    splittable = finds_damage = True
+    most_shares = 4
 
     def __init__(
         self, tag: str | None = None, as_dict: bool = False, max_record_length: int | str = MAX_RECORD_LENGTH
@@ -48,12 +52,18 @@ class XmlInput(InputFormat):
         self._tag = tag
         self._as_dict = as_dict
         self._limit = parse_size(max_record_length, "max_record_length")
-        self._from = _Cut(0, 1, ())
+        self._from: _Cut | None = None  # Known only for a piece that the driver has cut between records.
         self._is_last = True
 
     def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
-        if file.size <= split_size or codec_of(file):
-            return super().cut(file, split_size)
+        pieces = super().cut(file, split_size) if codec_of(file) else self._cut_between_records(file, split_size)
+        for piece in pieces:
+            piece.continues = False  # It knows its own line numbers.
+        return pieces
+
+    def _cut_between_records(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
+        if file.size <= split_size:
+            return [FilePiece(self, file)]
         scan = _Scan(self._tag, self._limit, split_size)
         with open_input(file, lambda size: None) as stream, suppress(ValueError):  # The last piece reports it.
             if b"\0" not in stream.read(4):  # Start tags are found as ASCII, which UTF-16 is not.
@@ -65,39 +75,50 @@ class XmlInput(InputFormat):
             bound = copy.copy(self)
             bound._from, bound._is_last = cut, following.offset == file.size
             pieces.append(FilePiece(bound, file, cut.offset, following.offset))
-            pieces[-1].continues = False  # It knows its own line numbers.
         return pieces
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
-        opening = self._opening(stream)
-        build = _Build(self._tag, self._limit, self._from.line - 2 - len(_LINE_END.findall(opening)))
+        if cut := self._from:
+            opening, own = _opening(stream, cut), range(sys.maxsize)
+        else:
+            opening, own = b"", range(start, sys.maxsize if end is None else end)
+        build = _Build(self._tag, self._limit, own, (cut.line if cut else 1) - 2 - len(_LINE_END.findall(opening)))
         try:
             build.feed(opening)
-            for block in blocks(stream, start, end):
+            for block in blocks(stream, start, end) if cut else blocks(stream):
                 build.feed(block)
                 yield build.take(self._as_dict)
             build.finish(self._is_last)
+        except _PastOwnRecords:
+            pass
         except ValueError as error:
+            if build.is_before_own_records():
+                return  # An earlier piece reports it.
             yield build.take(self._as_dict)
             yield Unreadable(build.line(), "", str(error))
             raise DamagedFile(f"line {build.line() + 1}: {error}, so the rest cannot be read") from None
         yield build.take(self._as_dict)
-        if self._tag and build.others and not build.count:
+        if self._tag and build.others and not (build.count or start):
             log_line(f"{stream.name} has no <{self._tag}>; its tags include {', '.join(build.others)}")
 
-    def _opening(self, stream: BinaryIO) -> bytes:
-        if not self._from.ancestors:
-            return b""
-        parts = [stream.read(self._from.ancestors[0])]
-        for offset in self._from.ancestors:
-            tag = b""
-            stream.seek(offset)
-            while not (match := _START_TAG.match(tag)):
-                if not (more := stream.read(max(KB, len(tag)))):
-                    raise DamagedFile("the file changed while the job ran")
-                tag += more
-            parts.append(match[0])
-        return b"".join(parts)
+
+def _opening(stream: BinaryIO, cut: _Cut) -> bytes:
+    if not cut.ancestors:
+        return b""
+    parts = [stream.read(cut.ancestors[0])]
+    for offset in cut.ancestors:
+        tag = b""
+        stream.seek(offset)
+        while not (match := _START_TAG.match(tag)):
+            if not (more := stream.read(max(KB, len(tag)))):
+                raise DamagedFile("the file changed while the job ran")
+            tag += more
+        parts.append(match[0])
+    return b"".join(parts)
+
+
+class _PastOwnRecords(Exception):
+    """Stops the parser."""
 
 
 class _Parse:
@@ -147,7 +168,7 @@ class _Parse:
             self._record_offset = self._parser.CurrentByteIndex
             self._parser.StartElementHandler, self._parser.EndElementHandler = self._start, self._end
             self._begin_record()
-            self._start(name, attributes)
+            self._parser.StartElementHandler(name, attributes)
             return
         self._ancestors.append(self._parser.CurrentByteIndex)
         if len(self._ancestors) > MAX_NESTING:
@@ -181,14 +202,21 @@ class _Scan(_Parse):
 
 
 class _Build(_Parse):
-    def __init__(self, tag: str | None, limit: int, line_shift: int) -> None:
+    def __init__(self, tag: str | None, limit: int, own: range, line_shift: int) -> None:
+        """It builds the records that start at one of its `own` offsets."""
         super().__init__(tag, limit)
+        self._own = own
+        self._has_outside_dtd = False
+        self._parser.NotStandaloneHandler = self._note_outside_dtd
         self._line_shift = line_shift
         self._records: list[Element] = []
         self._lines: list[int] = []
 
     def line(self) -> int:
         return self._parser.CurrentLineNumber + self._line_shift
+
+    def is_before_own_records(self) -> bool:
+        return bool(self._own.start) and (not self.count or self._record_offset < self._own.start)
 
     def take(self, as_dict: bool) -> Batch:
         records, self._records = self._records, []
@@ -203,19 +231,35 @@ class _Build(_Parse):
                 raise
 
     def _begin_record(self) -> None:
-        self._lines.append(self.line())
-        self._builder = TreeBuilder()
-        self._parser.CharacterDataHandler = self._builder.data
+        if self._record_offset >= self._own.stop:
+            raise _PastOwnRecords
+        if self._record_offset >= self._own.start:
+            self._lines.append(self.line())
+            self._builder = TreeBuilder()
+            self._parser.StartElementHandler, self._parser.EndElementHandler = self._build_start, self._build_end
+            self._parser.CharacterDataHandler = self._builder.data
 
-    def _start(self, name: str, attributes: dict[str, str]) -> None:
+    def _note_outside_dtd(self) -> bool:
+        self._has_outside_dtd = True
+        return True
+
+    def _check_attributes(self) -> None:
+        """Expat silently drops an entity from an attribute, if a DTD that it has not read might declare it."""
+        tag = _START_TAG.match(self._parser.GetInputContext() or b"")
+        if tag and (entity := _OTHER_ENTITY.search(tag[0])):
+            _refuse_entity(entity[1].decode(errors="replace"))
+
+    def _build_start(self, name: str, attributes: dict[str, str]) -> None:
         self._depth += 1
         if self._depth > MAX_NESTING:
             raise _too_deep()
         if attributes:
+            if self._has_outside_dtd:
+                self._check_attributes()
             attributes = {"{" + key if "}" in key else key: value for key, value in attributes.items()}
         self._builder.start("{" + name if "}" in name else name, attributes)
 
-    def _end(self, name: str) -> None:
+    def _build_end(self, name: str) -> None:
         element = self._builder.end("{" + name if "}" in name else name)
         self._depth -= 1
         if not self._depth:
