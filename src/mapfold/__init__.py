@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mapfold.formats.files import InputFormat
     from mapfold.formats.hadoop.lookup import MapFile
     from mapfold.formats.output import LineFormat, OutputFormat, PartWriter
+    from mapfold.formats.text import TextInput
     from mapfold.sources import (
         from_items,
         read,
@@ -61,6 +62,7 @@ __all__ = [
     "RecordError",
     "Skipped",
     "Sum",
+    "TextInput",
     "Unreadable",
     "UsageError",
     "Write",
@@ -96,6 +98,7 @@ _MODULES = (
     "formats.base",
     "formats.output",
     "formats.files",
+    "formats.text",
     "driver.events",
     "engine",
     "writes",
