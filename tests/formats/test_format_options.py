@@ -71,6 +71,12 @@ def test_cat_prints_pairs_as_lines(mapfold, tmp_path, name):
     assert mapfold(f"cat {name}").out == "a\t1\nb\t2\n"
 
 
+def test_no_pair_is_lost_to_a_header(mapfold, tmp_path):
+    (tmp_path / "a.txt").write_text("b a b\n")
+    assert mapfold("run wordcount a.txt -o out.csv").status == 0
+    assert printed_rows(mapfold("cat out.csv")) == [{"column1": "a", "column2": "1"}, {"column1": "b", "column2": "2"}]
+
+
 def test_cat_takes_several_formats_a_limit_and_an_output_format(mapfold, tmp_path):
     (tmp_path / "a.xml").write_text('<all><row id="1"><city>Bern</city></row></all>')
     (tmp_path / "a.bin").write_bytes(b"\xff\x00ab")

@@ -9,6 +9,7 @@ import os
 import sqlite3
 from collections import namedtuple
 from contextlib import closing
+from dataclasses import make_dataclass
 from decimal import Decimal
 
 import duckdb
@@ -58,7 +59,9 @@ def test_csv_takes_tuples_named_tuples_and_a_schema(tmp_path):
         return (tmp_path / name).read_text()
 
     pair = namedtuple("Pair", "word count")
-    assert written([("a", 1), ("b", None)], "1.csv") == "a,1\nb,\n"
+    assert written([("a", 1), ("b", None)], "1.csv") == "column1,column2\na,1\nb,\n"
+    assert written(["a", ["b", 1]], "1b.csv", header=False) == "a,\nb,1\n"
+    assert written([make_dataclass("Point", ["x", "y"])(1, 2)], "1c.csv") == "x,y\n1,2\n"
     assert written([pair("a", 1)], "2.csv") == "word,count\na,1\n"
     assert written([("a", dt.date(2024, 1, 2))], "3.TSV", schema={"k": str, "v": dt.date}) == "k\tv\na\t2024-01-02\n"
     assert written([{"b": [1], "a": 0.5}], "4.csv", schema=["a", "b"], separator=";", header=False) == "0.5;[1]\n"

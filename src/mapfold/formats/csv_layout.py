@@ -109,8 +109,8 @@ def drop_lines(text: str, count: int) -> str:
 
 
 def unique_names(written: Sequence[str]) -> list[str]:
-    """An empty name becomes `column_3`, by its place, and a second `name` becomes `name_2`."""
-    names = [name.strip() or f"column_{place}" for place, name in enumerate(written, 1)]
+    """An empty name becomes `column3`, by its place, and a second `name` becomes `name_2`."""
+    names = [name.strip() or f"column{place}" for place, name in enumerate(written, 1)]
     taken = set(names)
     seen: Counter[str] = Counter()
     for place, name in enumerate(names):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Number
 from typing import Any
 
@@ -12,6 +12,7 @@ from mapfold.errors import RecordError, UsageError
 from mapfold.formats import formulas
 from mapfold.formats.csv_input import check_separator
 from mapfold.formats.output import LineFormat
+from mapfold.formats.schema.values import fields_of, named_fields
 from mapfold.kernel.misuse import preview
 from mapfold.kernel.text_rules import text_form
 
@@ -39,6 +40,8 @@ class CsvOutput(LineFormat):
         # The other separators too: a spreadsheet set to one of them would start a cell, and so a formula, there.
         self._special = re.compile(f'[{re.escape(self._separator)}",;\t\r\n]')
         self._columns: dict[Any, None] | None = None
+        self._is_inferred = False
+        self._is_numbered = False  # The columns are just column1, column2 and so on.
         if schema is not None:
             names = list(getattr(schema, "names", schema))
             if isinstance(schema, str) or not names or len(set(names)) < len(names):
@@ -48,9 +51,11 @@ class CsvOutput(LineFormat):
     def survey(self) -> _Columns | None:
         return _Columns(self) if self._columns is None else None
 
-    def with_columns(self, names: Iterable[Any]) -> CsvOutput:
+    def with_columns(self, names: Collection[Any]) -> CsvOutput:
         format = copy.copy(self)
         format._set_columns(names)
+        format._is_inferred = True
+        format._is_numbered = list(names) == list(_by_name(tuple(names)))
         return format
 
     def _set_columns(self, names: Iterable[Any]) -> None:
@@ -58,23 +63,26 @@ class CsvOutput(LineFormat):
         self.header = self._line(list(self._columns)) if self._columns and self._has_header else b""
 
     def encode(self, record: Any) -> bytes:
-        columns = self._columns
-        if type(record) is not dict and (named := _named(record)) is not None:
-            record = named
+        columns = self._columns or {}
+        if type(record) is tuple and self._is_numbered and len(record) == len(columns):
+            return self._line(record)
         if type(record) is not dict:
-            fields = record if isinstance(record, tuple | list) else (record,)
-            if columns and len(fields) != len(columns):
-                raise RecordError(
-                    f"the record has {len(fields)} fields, but the columns are {preview(list(columns))}; "
-                    "give one field for each, or a dictionary"
-                )
-            return self._line(fields)
-        if not columns:
-            return self._line(list(record.values()))
+            named = _by_name(record) if self._is_inferred else named_fields(record)
+            if named is None:
+                return self._in_order(_fields(record), columns)
+            record = named
         if not record.keys() <= columns.keys():
             extra = next(name for name in record if name not in columns)
             raise RecordError(f"the field {preview(extra)} is not in the schema; add it there, or leave it out")
         return self._line(list(map(record.get, columns)))
+
+    def _in_order(self, fields: Sequence[Any], columns: Collection[Any]) -> bytes:
+        if len(fields) != len(columns):
+            raise RecordError(
+                f"the record has {len(fields)} fields, but the columns are {preview(list(columns))}; "
+                "give one field for each, or a dictionary"
+            )
+        return self._line(fields)
 
     def _line(self, fields: Sequence[Any]) -> bytes:
         cells = []
@@ -111,8 +119,8 @@ class _Columns:
         return {}
 
     def add(self, names: dict[Any, None], record: Any, /) -> dict[Any, None]:
-        named = record if type(record) is dict else _named(record)
-        return self.merge(names, dict.fromkeys(named)) if named and not named.keys() <= names.keys() else names
+        named = record if type(record) is dict else _by_name(record)
+        return names if named.keys() <= names.keys() else self.merge(names, dict.fromkeys(named))
 
     def merge(self, earlier: dict[Any, None], later: dict[Any, None], /) -> dict[Any, None]:
         names = earlier | later
@@ -124,10 +132,14 @@ class _Columns:
         return self._format.with_columns(names)
 
 
-def _named(record: Any) -> dict[Any, Any] | None:
-    if isinstance(record, tuple):
-        return dict(zip(record._fields, record, strict=True)) if hasattr(record, "_fields") else None
-    return dict(record) if isinstance(record, Mapping) else None
+def _by_name(record: Any) -> dict[Any, Any]:
+    """Unnamed fields are numbered, because a reader would take the first row of a part with no header for one."""
+    named = named_fields(record)
+    return fields_of(tuple(_fields(record))) if named is None else named
+
+
+def _fields(record: Any) -> Sequence[Any]:
+    return record if isinstance(record, tuple | list) else (record,)
 
 
 def _text(field: Any) -> str:

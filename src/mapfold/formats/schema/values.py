@@ -48,7 +48,7 @@ def fields_of(record: Any, positions: Sequence[str] | None = None) -> dict[Any, 
     """A row by column name. A plain tuple takes its names from `positions`, or else is numbered."""
     if type(record) is dict:
         return record
-    if (fields := _named_fields(record)) is not None:
+    if (fields := named_fields(record)) is not None:
         return fields
     if not isinstance(record, tuple | list):
         raise RecordError(
@@ -68,7 +68,7 @@ def plain(value: Any, path: str) -> Any:
         return value
     if isinstance(value, Enum):
         return plain(value.value, path)
-    if (fields := _named_fields(value)) is not None:
+    if (fields := named_fields(value)) is not None:
         return fields
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic | numpy.ndarray):
         return _from_numpy(value, path)
@@ -111,7 +111,7 @@ def check_time(value: dt.time, path: str) -> None:
         raise bad_value(path, value, "but a time of day is stored without a time zone; use a datetime or text")
 
 
-def _named_fields(value: Any) -> dict[Any, Any] | None:
+def named_fields(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
