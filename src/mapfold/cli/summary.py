@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from mapfold.driver.events import JobResult
 from mapfold.sizes import format_size
-from mapfold.storage.output import BAD_RECORDS
 from mapfold.task.counters import BUILT_IN
 
 _MOST_COUNTERS = 50
@@ -34,7 +33,7 @@ def summary(result: JobResult) -> str:
         rows.append(("shuffled", f"{shuffled}, in {amount('shuffle.spills', 'spill')}"))
     rows.append(("wrote", volume("output.records", "output.bytes") + (f", to {result.path}" if result.path else "")))
     if result.skipped:
-        where = f", listed in {result.path.rstrip('/')}/{BAD_RECORDS}" if result.path else ""
+        where = f", listed in {result.skipped_path}" if result.skipped_path else ""
         rows.append(("skipped", f"{amount('skipped.records', 'record')} and {amount('skipped.files', 'file')}{where}"))
     for name, label in (("tasks.retried", "retried"), ("tasks.backups", "backed up"), ("tasks.resumed", "resumed")):
         if counters[name]:

@@ -36,3 +36,4 @@ class JobResult(NamedTuple):
     seconds: float
     path: str | None  # None unless there was exactly one output.
     skipped: list[Skipped]
+    skipped_path: str | None = None  # The file that lists them, if there is a `path`.

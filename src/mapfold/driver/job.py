@@ -272,7 +272,8 @@ class Job:
             output.commit(parts, extras)
         self._has_succeeded = True
         path = self._outputs[0].name if len(self._outputs) == 1 else None
-        self.result = JobResult(self.ledger.counters(), self.ledger.seconds, path, skipped)
+        skipped_path = self._outputs[0].extra_path(BAD_RECORDS) if path and skipped else None
+        self.result = JobResult(self.ledger.counters(), self.ledger.seconds, path, skipped, skipped_path)
 
     def _write_reports(self, error: BaseException | None) -> None:
         if self._settings.reports and self._has_begun():
