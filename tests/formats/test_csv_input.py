@@ -130,6 +130,7 @@ def test_layouts_and_options(read, text, options, rows):
         (b'a,b\n1,2\n3,"4\n5,6\n', r"(?s)a\.csv, line 3.*never closed"),
         (b"a,b\n1,2\n3,\xe9\n", r"(?s)a\.csv, line 3.*0xe9 is not valid utf-8.*--encoding"),
         ("a,b\n1,2\n".encode("utf-16"), r"(?s)a\.csv.*line 1.*utf-16"),
+        (b"\x1f\x8b,;\n,;", r"(?s)a\.csv.*line 1.*end its name in \.gz"),
         (b"a,b;c\n1,2;3\n", r"(?s)a\.csv.*separated by ',' or by ';'"),
         (b"Who,,Sales,\nid,name,q1,q2\n1,Al,3,4\n", r"(?s)a\.csv.*line 2 looks like names too.*skip_lines=1"),
     ],

@@ -101,6 +101,12 @@ def test_standard_input_and_output_take_any_format(cli):
     assert pq.read_table(io.BytesIO(ended.stdout)).to_pylist() == ROWS
 
 
+def test_the_summary_says_where_a_single_files_bad_records_are(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n3\n")
+    ended = cli("run", "copy", "a.csv", "-o", "b.jsonl", "--single-file", "--max-bad-records", 1)
+    assert json.loads((tmp_path / ended.stderr.split("listed in ")[1].strip()).read_text())["line"] == 3
+
+
 def test_standard_output_gets_one_header(mapfold):
     assert mapfold("run copy sales.csv --split-size 20 --output-format csv").out == SALES
     assert mapfold("run copy sales.csv --output-format csv -O separator=; -o -").out == SALES.replace(",", ";")

@@ -1,3 +1,4 @@
+import bz2
 import json
 import math
 import tracemalloc
@@ -73,6 +74,14 @@ def test_an_array_is_streamed_whatever_the_buffer_size(tmp_path_factory, values,
 
 def test_lines_are_shared_between_tasks(read):
     assert len(pieces_of(read(LINES * 10), 100)) > 5
+
+
+def test_lines_are_shared_at_the_blocks_of_bzip2(read, monkeypatch):
+    monkeypatch.setattr("mapfold.formats.files._SMALLEST_BZIP2_PIECE", 1)
+    dataset = read(b"".join(bz2.compress(part) for part in (b"[1, ", b"2]\n[3", b"]\n4\n", b"5")), "a.json.bz2")
+    for split_size in (10, 100, 300):
+        assert len(pieces_of(dataset, split_size)) > 1
+        assert numbered(dataset, split_size) == [(1, [1, 2]), (2, [3]), (3, 4), (4, 5)]
 
 
 def test_lines_that_are_arrays_stay_whole(read):

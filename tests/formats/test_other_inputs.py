@@ -1,7 +1,9 @@
 """The kinds of text, binary records, the choice of a format, and users' own formats."""
 
+import bz2
 import gzip
 import re
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +24,12 @@ def test_offsets_are_those_of_each_lines_first_byte(tmp_path_factory, parts, has
         expected.append((len(b"".join(lines[:number])), line.rstrip(b"\r\n").decode("utf-8-sig")))
     found = at_every_split_size(partial(mf.read_text, offsets=True), tmp_path_factory.getbasetemp() / "a.txt", data)
     assert [record for _, record in found] == expected
+
+
+def test_offsets_in_bzip2_count_from_the_start_of_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("mapfold.formats.files._SMALLEST_BZIP2_PIECE", 1)
+    (tmp_path / "a.bz2").write_bytes(bz2.compress(b"a\nb\n") * 3)
+    assert [offset for offset, _ in records(mf.read_text(tmp_path / "a.bz2", offsets=True), 50)] == [0, 2, 4, 6, 8, 10]
 
 
 def test_offsets_with_a_delimiter(tmp_path):
@@ -85,6 +93,13 @@ def test_one_job_reads_several_formats_with_a_mapper_for_each(inline, tmp_path):
 def test_text_is_not_taken_for_parquet_by_its_first_word(tmp_path):
     (tmp_path / "part-00000").write_text("PAR1\t2\n")
     assert records(mf.read(tmp_path)) == ["PAR1\t2"]
+
+
+def test_a_spreadsheet_is_refused_as_what_it_is(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as archive:
+        archive.writestr("sheet1.xml", "<row/>")
+    with pytest.raises(mf.UsageError, match=r"a\.xlsx is a zip archive or a spreadsheet"):
+        records(mf.read(tmp_path / "a.xlsx"))
 
 
 def test_only_ordinary_names_in_a_folder_count(tmp_path):

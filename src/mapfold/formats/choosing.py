@@ -17,6 +17,11 @@ from mapfold.storage.reading import open_input
 
 Make = Callable[[type[Any]], InputFormat]  # Gives a format's class its options.
 
+_NOT_RECORDS = {
+    b"SQLite format 3\0": "a SQLite database; name it as sqlite:///PATH, with -I table=NAME",
+    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
+}
+
 
 def input_format(paths: list[str], name: str | None, make: Make, may_mix: bool = False) -> InputFormat:
     """If the paths alone do not tell, the choice waits until a job lists the files. Only `cat` may mix formats."""
@@ -85,4 +90,7 @@ def _format_of(file: InputFile) -> str:
         return entry.name
     with open_input(file, lambda size: None, decompress=False) as stream:
         head = stream.read(16)
+    for magic, advice in _NOT_RECORDS.items():
+        if head.startswith(magic):
+            raise UsageError(f"{file.name} is {advice}")
     return next((entry.name for entry in registry.FORMATS if head.startswith(entry.magic)), "text")

@@ -171,6 +171,9 @@ class CsvInput(InputFormat):
             lines += max(text.count("\n"), text.count("\r"))
             if cut_short := len(head) >= _HEAD and (lines > (self._skip_lines or 0) + 2 or len(head) > self._limit):
                 break
+        first_line = io.StringIO(head, newline="").readline()
+        if self._header and not self._skip_lines and (problem := Decoder(self._encoding).problem_in(first_line)):
+            raise InputError(f"in line 1, {problem}")  # Before any guess is made from what is not text.
         layout = self._known or detect_layout(
             head[: max(head.rfind("\n"), head.rfind("\r")) + 1] or head if cut_short else head,
             separator=self._separator,

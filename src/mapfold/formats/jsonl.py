@@ -6,6 +6,7 @@ NaN, the infinities, integers beyond 64 bits and lone surrogates.
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -42,18 +43,21 @@ class JsonInput(InputFormat):
         self._limit = parse_size(max_record_length, "max_record_length")
         self._text = TextInput(encoding=encoding, max_line_length=self._limit)
         self._text.limit_option = "max_record_length"
-        self.splittable = self._text.splittable
+        self.splittable = self.lines_stand_alone = self._text.splittable
+        self._is_known_as_lines = False
 
     def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
-        pieces = super().cut(file, split_size)
+        bound = copy.copy(self)
+        bound._is_known_as_lines = True
+        pieces = InputFormat.cut(bound, file, split_size)
         if len(pieces) > 1:
             with open_input(file, lambda size: None) as stream:
-                if not self._holds_lines(stream):
-                    return [FilePiece(self, file)]
-        return pieces
+                if self._holds_lines(stream):
+                    return pieces
+        return [FilePiece(self, file)]
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
-        if not start and end is None:
+        if not (start or self._is_known_as_lines) and end is None:
             holds_lines = self._holds_lines(stream)
             stream.seek(0)
             if not holds_lines:

@@ -49,7 +49,8 @@ class TextInput(InputFormat):
         overlaps_itself = any(encoded.startswith(encoded[skip:]) for skip in range(1, len(encoded)))
         ascii_like = is_ascii_like(self._encoding)
         self.splittable = ascii_like and not overlaps_itself
-        self.one_record_per_line = self.lines_stand_alone = ascii_like and delimiter is None
+        self.one_record_per_line = ascii_like and delimiter is None
+        self.lines_stand_alone = self.one_record_per_line and not offsets
         self.unit = "line" if delimiter is None else "record"
         self._offsets = offsets
         self._lines_per_task = None if lines_per_task is None else whole_number(lines_per_task, "lines_per_task", 1)

@@ -73,6 +73,12 @@ def _converter(column: Type, path: str) -> Convert:
                 raise _misfit(column, path, value, f"is of type {type_name(value)}")
         return fit(value) if fit else value
 
+    # The commonest values pass without a further call.
+    if column.kind == "str":
+        return lambda value: value if type(value) is str and value.isascii() else convert(value)
+    if column.kind == "int":
+        integers = column.integers
+        return lambda value: value if type(value) is int and value in integers else convert(value)
     return convert
 
 

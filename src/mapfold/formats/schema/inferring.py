@@ -150,6 +150,8 @@ def _widen_fields(struct: Type, fields: dict[Any, Any], path: str, depth: int, r
             name = plain(name, path)
             check_text(name, name)
             _check_width(len(struct.children) + len(changed), path)
+        elif value is None or (type(value) is str and known.kind == "str" and value.isascii()):
+            continue  # The commonest fields, which can change nothing.
         wider = _widen(known or UNKNOWN, value, f"{path}.{name}" if path else name, depth, record)
         if wider is not known:
             changed[name] = wider
