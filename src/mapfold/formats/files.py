@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from mapfold.errors import UsageError
 from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable, default_split_size
@@ -214,4 +214,22 @@ def _pack(pieces: Iterable[FilePiece], split_size: int) -> list[Split]:
             filled = 0
         splits[-1].append(piece)
         filled += cost
-    return [tuple(split) for split in splits]
+    return [_WholeFiles(split) if _are_whole_and_alike(split) else tuple(split) for split in splits]
+
+
+def _are_whole_and_alike(pieces: list[FilePiece]) -> bool:
+    return len(pieces) > 1 and all(
+        type(piece) is FilePiece and piece.format is pieces[0].format and not piece.start and piece.end is None
+        for piece in pieces
+    )
+
+
+class _WholeFiles(tuple[FilePiece, ...]):
+    """Travels as plain data, which the driver pickles and digests several times as fast as thousands of objects."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _whole_files, (self[0].format, [tuple(piece.file) for piece in self])
+
+
+def _whole_files(format: InputFormat, files: list[tuple[Any, ...]]) -> Split:
+    return tuple(FilePiece(format, InputFile._make(file)) for file in files)
