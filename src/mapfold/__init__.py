@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     )
     from mapfold.dataset import Dataset, join_all
     from mapfold.driver.events import JobResult, Progress, Skipped
-    from mapfold.engine import Engine
+    from mapfold.engine import Engine, redacting
     from mapfold.errors import InputError, JobError, MapfoldError, OutputError, RecordError, UsageError
     from mapfold.formats.base import Batch, Unreadable
     from mapfold.formats.files import InputFormat
@@ -131,6 +131,7 @@ __all__ = [
     "read_table",
     "read_text",
     "read_xml",
+    "redacting",
     "run",
     "sql",
     "swap",

@@ -92,6 +92,7 @@ class Engine:
         speculate: Start a backup of a slow task, and take whichever finishes first.
         resume: Go on from the work that a failed job kept.
         debug: Replay a failed task under the debugger.
+        redact: Keep the data out of errors and reports, and keep no bad records and no work to resume.
         report: One or more .html or .json files in which to describe each job.
         progress: Called with a `Progress` several times a second.
         log: Called with each line that tasks print. By default they go to standard error.
@@ -120,12 +121,15 @@ class Engine:
         speculate: bool = False,
         resume: bool = False,
         debug: bool = False,
+        redact: bool = False,
         report: PathName | Iterable[PathName] = (),
         progress: Callable[[Progress], None] | None = None,
         log: Callable[[str], None] | None = None,
     ) -> None:
         if task_timeout is not None and not task_timeout >= 0:
             raise UsageError(f"task_timeout must be a number of seconds, not {task_timeout!r}")
+        if redact and (resume or debug):
+            raise UsageError("redact keeps no work and shows no record, so it cannot go with resume or debug")
         self.settings = Settings(
             backend=backend,
             address=address,
@@ -145,6 +149,7 @@ class Engine:
             speculate=speculate,
             resume=resume,
             debug=debug,
+            redact=redact,
             reports=tuple(map(_report_path, _as_list(report))),
             broadcast_size=parse_size(broadcast_size, "broadcast_size"),
             rules=rules_without(rules_off),
@@ -212,8 +217,12 @@ class Engine:
             settings.rules,
         )
 
+    def job_settings(self) -> Settings:
+        """Those of a job that starts here and now."""
+        return self.settings._replace(redact=True, resume=False, debug=False) if _redacting.get() else self.settings
+
     def services(self) -> Services:
-        return Services(self.settings, self._started_backend(), self._log, self._progress, self._caches.get)
+        return Services(self.job_settings(), self._started_backend(), self._log, self._progress, self._caches.get)
 
     @contextmanager
     def execute(self, targets: Sequence[Target], outputs: Sequence[Output] = ()) -> Iterator[Answers]:
@@ -236,7 +245,8 @@ class Engine:
     @contextmanager
     def execute_aside(self, targets: Sequence[Target], hooks: Hooks) -> Iterator[Answers]:
         """Runs a job that serves another, and so has no progress, report or result of its own."""
-        services = self.services()._replace(settings=self.settings._replace(reports=(), resume=False), progress=None)
+        services = self.services()
+        services = services._replace(settings=services.settings._replace(reports=(), resume=False), progress=None)
         job, waves = self._run((), lambda planner: plan_targets(planner, targets), hooks, services)
         try:
             yield Answers(job, waves)
@@ -305,6 +315,17 @@ class Engine:
 _entered_here: ContextVar[Engine | None] = ContextVar("engine", default=None)
 _entered: list[Engine] = []  # For threads, which do not inherit the context that they were started in.
 _default: list[Engine] = []
+_redacting = ContextVar("redacting", default=False)
+
+
+@contextmanager
+def redacting() -> Iterator[None]:
+    """The jobs that start in this block run as under `Engine(redact=True)`, whatever their engine."""
+    token = _redacting.set(True)
+    try:
+        yield
+    finally:
+        _redacting.reset(token)
 
 
 def current_engine() -> Engine:

@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     speculate: bool
     resume: bool
     debug: bool
+    redact: bool
     reports: tuple[Path, ...]
     broadcast_size: int
     rules: frozenset[str]

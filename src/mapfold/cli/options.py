@@ -89,6 +89,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
     add("--speculate", action="store_true", help="start backups of slow tasks")
     add("--resume", action="store_true", help="go on from the work that a failed run kept")
     add("--debug", action="store_true", help="replay a failing record under the debugger")
+    add("--redact", action="store_true", help="keep the data out of errors, reports and saved work")
     add("--report", metavar="FILE", action="append", help="describe the run in an .html or .json file")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from mapfold.backends.base import TaskId
 from mapfold.driver.ledger import Ledger
+from mapfold.errors import JobError
 from mapfold.plan.explain import stage_actions
 from mapfold.plan.stages import Plan, PlannedStage
 from mapfold.settings import Settings
@@ -18,11 +19,12 @@ _PHASES = ("map", "reduce", "reread")
 
 def history(plan: Plan, settings: Settings, ledger: Ledger, error: BaseException | None) -> dict[str, Any]:
     """The job's configuration is left out, because it may hold secrets."""
+    may_quote = settings.redact and not isinstance(error, JobError)  # It was raised in the driver, by anyone's code.
     return {
         "format": FORMAT,
         "mapfold": VERSION,
         "backend": settings.backend,
-        "error": None if error is None else str(error) or type(error).__name__,
+        "error": None if error is None else ("" if may_quote else str(error)) or type(error).__name__,
         "seconds": ledger.seconds,
         "counters": dict(ledger.counters()),
         "stages": [_stage(stage, ledger) for stage in plan.stages],

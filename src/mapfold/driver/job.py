@@ -225,7 +225,7 @@ class Job:
             output.open(keep_staged=settings.resume)
         pieces = (piece for stage in first_stages for task in range(stage.tasks) for piece in stage.pieces(task))
         reads_stream = any(isinstance(piece, FilePiece) and piece.file.spooled for piece in pieces)
-        can_resume = bool(self._outputs) and backend.can_resume and not reads_stream
+        can_resume = bool(self._outputs) and backend.can_resume and not (reads_stream or settings.redact)
         workspace = self._workspace = Workspace(settings.scratch, [out.location for out in self._outputs], can_resume)
         self._cleanup.callback(lambda: workspace.close(keep=self._keeps_work()))
         workspace.open(settings.resume)
@@ -238,6 +238,7 @@ class Job:
             skip_damaged_files=settings.skip_damaged_files,
             profile=bool(settings.reports),
             staging=[output.staging for output in self._outputs],
+            redact=settings.redact,
         )
         session = backend.open(base.Job(options, workspace.path, settings.files), self.ledger)
         self._cleanup.callback(session.close)
@@ -263,16 +264,17 @@ class Job:
             entry for task in sorted(self.ledger.results) for entry in self.skipped_by(task)
         ]
         lines = [json.dumps(entry._asdict()) for entry in skipped]
-        for line in () if self._outputs else lines:
+        saves_skipped = bool(self._outputs and lines) and not self._settings.redact
+        for line in () if saves_skipped else lines:
             self.ledger.log(f"mapfold: skipped {line}")
-        extras = {BAD_RECORDS: "".join(f"{line}\n" for line in lines).encode()} if lines else {}
+        extras = {BAD_RECORDS: "".join(f"{line}\n" for line in lines).encode()} if saves_skipped else {}
         results = sorted(self.ledger.results.items())
         for output in self._outputs:
             parts = [part for task, result in results if self._output_of(task) is output for part in result.parts]
             output.commit(parts, extras | self._manifests(output, parts))
         self._has_succeeded = True
         path = self._outputs[0].name if len(self._outputs) == 1 else None
-        skipped_path = self._outputs[0].extra_path(BAD_RECORDS) if path and skipped else None
+        skipped_path = self._outputs[0].extra_path(BAD_RECORDS) if path and saves_skipped else None
         self.result = JobResult(self.ledger.counters(), self.ledger.seconds, path, skipped, skipped_path)
 
     def _manifests(self, output: Output, parts: Sequence[Part]) -> dict[str, bytes]:

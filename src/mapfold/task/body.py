@@ -21,7 +21,7 @@ from mapfold.kernel import native
 from mapfold.shuffle.blocks import Block, LostBlocks
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
-from mapfold.task.failures import failure_from
+from mapfold.task.failures import failure_from, redacted
 from mapfold.task.flow import Flow, Shares
 from mapfold.task.inputs import Input, Rejected
 from mapfold.task.messages import Failure, Lost, Outcome, Pulse, TaskResult, TaskSpec
@@ -60,6 +60,14 @@ class Task:
         self._during: str | None = "loading the job"
 
     def run(self) -> Outcome:
+        outcome = self._attempt_once()
+        if not self._spec.options.redact or isinstance(outcome, Lost):
+            return outcome
+        if isinstance(outcome, Failure):
+            return redacted(outcome)
+        return outcome._replace(skipped=list(map(redacted, outcome.skipped)), hottest=[])
+
+    def _attempt_once(self) -> Outcome:
         running.task = self._context
         try:
             with ExitStack() as cleanup:

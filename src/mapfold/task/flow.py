@@ -19,7 +19,7 @@ from mapfold.shuffle.run_file import RunFileWriter
 from mapfold.sizes import KB
 from mapfold.task import program as programs
 from mapfold.task.context import Context
-from mapfold.task.failures import failure_from, over_the_limit
+from mapfold.task.failures import failure_from, over_the_limit, redacted
 from mapfold.task.inputs import Input, KeptInput, Rejected, SplitInput, record_text
 from mapfold.task.merging import MergeInput, Runs
 from mapfold.task.messages import Failure, TaskSpec
@@ -84,7 +84,7 @@ class Flow:
     def connect(self, source: Input, steps: Sequence[Step], sink: native.Sink) -> Pipeline:
         stream = source.open()
         if self._witness is not None:
-            source.source.on_record = partial(_testify, self._witness, source)
+            source.source.on_record = partial(_testify, self._witness, source, self._spec.options.redact)
         skip = partial(self._skip_record, source) if self._spec.options.max_bad_records else None
         pipeline = Pipeline(self._context, self._shares.hold, self._none_is_empty, skip, self._settled_counts)
         pipeline.connect(source.source, stream, steps, sink)
@@ -205,5 +205,6 @@ class Flow:
         return len(self.skipped) - self._files_skipped
 
 
-def _testify(witness: int, source: Input) -> None:
-    os.pwrite(witness, pickle.dumps(source.locate(Failure("crash", "", ""))), 0)
+def _testify(witness: int, source: Input, redact: bool) -> None:
+    seen = source.locate(Failure("crash", "", ""))
+    os.pwrite(witness, pickle.dumps(redacted(seen) if redact else seen), 0)

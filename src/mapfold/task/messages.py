@@ -23,6 +23,7 @@ class JobOptions(NamedTuple):
     skip_damaged_files: bool
     profile: bool
     staging: Sequence[str]  # For each output.
+    redact: bool = False
 
 
 class TaskSpec(NamedTuple):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mapfold.engine import current_engine
+from mapfold.errors import MapfoldError
 from mapfold.formats.base import Batch, Piece, Source, SplitOptions, Splits
 from mapfold.plan import logical
 from mapfold.plan.planner import Planner
@@ -30,9 +31,15 @@ class Direct(NamedTuple):
     schema: Schema
 
     def batches(self) -> Iterator[RecordBatch]:
-        with self.query.opened(current_engine().settings) as (_, relation):
-            for batch in batches.as_batches(relation.to_arrow_reader(duck.RESULT_ROWS)):
-                yield batches.conformed(batch.rename_columns(self.schema.names), self.schema)
+        settings = current_engine().job_settings()
+        try:
+            with self.query.opened(settings) as (_, relation):
+                for batch in batches.as_batches(relation.to_arrow_reader(duck.RESULT_ROWS)):
+                    yield batches.conformed(batch.rename_columns(self.schema.names), self.schema)
+        except MapfoldError as error:
+            if settings.redact:
+                raise type(error)("the query failed; the reason is withheld, as it may quote a record") from None
+            raise
 
     def explain(self) -> str:
         return self.query.explain(current_engine().settings)
