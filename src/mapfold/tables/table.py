@@ -119,16 +119,22 @@ class Table(Dataset[dict[str, Any]]):
             return self._derive(lambda frame: ordering.shuffled(frame, route, partitions, name, frame.schema), False)
         return self._derive(lambda frame: ordering.numbered(frame, to, partitions), False)
 
-    def sort_by(self, *columns: str, descending: bool | Names = False, partitions: int | None = None) -> Table:
+    def sort_by(
+        self, *columns: str, descending: bool | Names = False, partitions: int | None = None, together: Names = ()
+    ) -> Table:
         """All rows in order, across the tasks. NULLs come last, and ties keep input order.
 
         Args:
             descending: True, or the names of the columns that descend.
+            together: The first of the columns. Rows that are equal in these stay in one task.
         """
         order, partitions = _order(columns, descending), partition_count(partitions)
+        leading = _names(together or columns)
+        if leading != _names(columns)[: len(leading)]:
+            raise UsageError("together must name the first of the columns to sort by")
 
         def sort(frame: Frame) -> Frame:
-            ranged = ordering.ranged(frame, order, partitions_for(partitions, frame.size))
+            ranged = ordering.ranged(frame, order[: len(leading)], partitions_for(partitions, frame.size))
             return ordering.sorted_within_tasks(ranged, order)
 
         return self._derive(sort)
