@@ -74,13 +74,15 @@ def job_parser(command: str, description: str, example: str) -> argparse.Argumen
     return parser
 
 
-def add_engine_options(parser: argparse.ArgumentParser) -> None:
+def add_engine_options(parser: argparse.ArgumentParser, with_failures: bool = True) -> None:
     add = parser.add_argument_group("resources").add_argument
     add("--workers", type=int, metavar="N", help="tasks at once (default: every usable core)")
     add("--memory", metavar="SIZE", help="budget for all buffers, such as 2GB (default: half the usable memory)")
     add("--scratch", metavar="DIR", help="for shuffle files (default: a temporary folder on disk)")
     add("--backend", choices=registry.NAMES, help="where tasks run (default: local)")
     add("--address", help="a cluster to join")
+    if not with_failures:
+        return
     add = parser.add_argument_group("failures").add_argument
     add("--max-bad-records", type=int, metavar="N", help="skip and save up to N bad records (default: 0)")
     add("--skip-damaged-files", action="store_true", help="leave out and list truncated or corrupt files")

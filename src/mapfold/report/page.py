@@ -42,7 +42,11 @@ def page(history: dict[str, Any]) -> str:
         _headlines(history),
         *(tag("section", tag("h2", name), *parts, id=name.lower()) for name, parts in sections.items() if parts),
     )
-    style = Markup(resources.files("mapfold.report").joinpath("page.css").read_text(encoding="utf-8"))
+    return document(title, body)
+
+
+def document(title: str, body: Markup, more_style: str = "") -> str:
+    style = Markup(resources.files("mapfold.report").joinpath("page.css").read_text(encoding="utf-8") + more_style)
     head = tag("head", _HEAD, tag("title", f"{title} - mapfold"), tag("style", style))
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
@@ -56,13 +60,18 @@ def _headlines(history: dict[str, Any]) -> Markup:
         return label, f"{count:,}", f"record{'s' * (count != 1)}{extent}"
 
     done, planned = sum(len(stage["tasks"]) for stage in stages), sum(stage["task_count"] for stage in stages)
-    tiles = [
+    shown = [
         volume("Read", "map.records_in", "map.bytes_in"),
         volume("Shuffled", "shuffle.records", "shuffle.bytes"),
         volume("Result", "output.records", "output.bytes"),
         ("Tasks done", f"{done:,}", f"of {planned:,}, in {amount(len(history['attempts']), 'attempt')}"),
     ]
-    return tag("div", *(tag("div", note(a), tag("b", b), note(c)) for a, b, c in tiles), class_="tiles")
+    return tiles(shown)
+
+
+def tiles(shown: Sequence[tuple[str, str, str]]) -> Markup:
+    """Each has a label, a figure and a remark."""
+    return tag("div", *(tag("div", note(a), tag("b", b), note(c)) for a, b, c in shown), class_="tiles")
 
 
 def _stage_card(stage: Stage) -> Markup:
