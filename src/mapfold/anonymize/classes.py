@@ -1,0 +1,44 @@
+"""Finds the classes in sorted batches, holding no more than one class's counts from one batch to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from mapfold.anonymize.counting import Rows, Vector, numbers
+from mapfold.tables.arrow import RecordBatch
+
+
+class Classes:
+    """Gives Rows whose one quasi-identifier numbers their classes from 0. Each class is given whole, and once."""
+
+    def __init__(self, names: Sequence[str], sensitive: Callable[[RecordBatch], Sequence[Vector]]) -> None:
+        self._names = list(names)
+        self._sensitive = sensitive
+        self._last: object = None
+        self._open: list[Rows] = []
+
+    def add(self, batch: RecordBatch) -> Iterator[tuple[Vector, int, Rows]]:
+        keys, is_start = batch.select(self._names), np.zeros(batch.num_rows, bool)
+        for column in keys.columns:
+            codes = numbers(column.dictionary_encode("encode").indices)
+            is_start[1:] |= codes[1:] != codes[:-1]
+        is_start[0] = bool(self._open) and keys.slice(0, 1).to_pylist() != self._last
+        self._last = keys.slice(batch.num_rows - 1).to_pylist()
+        values = np.array(self._sensitive(batch), np.int32).reshape(-1, batch.num_rows)
+        rows = Rows.joined([*self._open, Rows(np.cumsum(is_start)[None], values, np.ones(batch.num_rows, np.int64))])
+        count = int(rows.quasi[0, -1])
+        still_open = rows.at(np.flatnonzero(rows.quasi[0] == count)).collapsed()[0]
+        self._open = [still_open._replace(quasi=still_open.quasi - count)]
+        if count:
+            complete = rows.at(np.flatnonzero(rows.quasi[0] < count))
+            yield complete.quasi[0], count, complete
+
+    def finish(self) -> Iterator[tuple[Vector, int, Rows]]:
+        return ((rows.quasi[0], 1, rows) for rows in self._open)
+
+    def of(self, batches: Iterable[RecordBatch]) -> Iterator[tuple[Vector, int, Rows]]:
+        for batch in batches:
+            yield from self.add(batch)
+        yield from self.finish()

@@ -1,0 +1,117 @@
+"""Gives a new class the labels of an earlier one, if those cover its own. Classes that pass still do when they merge.
+
+The new classes are sent to tasks that scan the earlier ones, of which there may be far more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import mapfold as mf
+from mapfold.anonymize.coding import Coding, label_array
+from mapfold.anonymize.counting import Vector, numbers
+from mapfold.anonymize.domains import Runs
+from mapfold.anonymize.kinds import Value
+from mapfold.anonymize.preparing import Prepared
+from mapfold.tables.arrow import RecordBatch, pa
+
+Labels = tuple[Value, ...]
+Fit = tuple[float, list[tuple[bool, Value]]]  # Its cost, then its labels in a form that can be compared.
+
+_MOST_PAIRS = 50_000  # To compare directly.
+
+
+class _Boxes(NamedTuple):
+    """Classes, by column and then by class."""
+
+    low: Vector
+    high: Vector
+    places: Vector  # Of the labels, in the two lists below.
+    labels: list[list[Value]]
+    meanings: list[list[Runs]]
+
+    @classmethod
+    def of(cls, coding: Coding, batch: RecordBatch) -> _Boxes:
+        encoded = [batch[book.name].dictionary_encode("encode") for book in coding.quasi]
+        labels = [column.dictionary.to_pylist() for column in encoded]
+        meanings = [list(map(domain.meaning, own)) for domain, own in zip(coding.domains, labels, strict=True)]
+        places = np.array([numbers(column.indices) for column in encoded])
+        ends = (np.array([(runs[0][0], runs[-1][1]) if runs else (0, 0) for runs in own], np.int32) for own in meanings)
+        low, high = np.array([own[place].T for own, place in zip(ends, places, strict=True)]).swapaxes(0, 1)
+        return cls(low, high, places, labels, meanings)
+
+    def labels_of(self, box: int) -> Labels:
+        return tuple(own[place] for own, place in zip(self.labels, self.places[:, box].tolist(), strict=True))
+
+    def runs_of(self, box: int) -> list[Runs]:
+        return [own[place] for own, place in zip(self.meanings, self.places[:, box].tolist(), strict=True)]
+
+
+def under_earlier_labels(prepared: Prepared, table: mf.Table, earlier: mf.Table) -> mf.Table:
+    table = table.cache()
+    (classes,) = distinct_labels(table, prepared.spec.quasi).to_arrow().combine_chunks().to_batches()
+    new, best = _Boxes.of(prepared.coding, classes), dict[int, Fit]()
+    for found in earlier.summarize_tasks(partial(_find_fits, prepared.shared, mf.broadcast(new))):
+        best |= {box: min(fit, best.get(box, fit)) for box, fit in found.items()}
+    changes = {new.labels_of(box): tuple(label for _, label in labels) for box, (_, labels) in best.items()}
+    if not changes:
+        return table
+    return table.map_batches(partial(_relabel, prepared.spec.quasi, mf.broadcast(changes)), prepared.coding.released)
+
+
+def distinct_labels(table: mf.Table, quasi: Sequence[str]) -> mf.Table:
+    labels = table.select(*quasi)
+    return labels.map_batches(_distinct, labels.schema).shuffle(quasi).map_tasks(_distinct_in_task, labels.schema)
+
+
+def _distinct(batch: RecordBatch) -> object:
+    return _distinct_in_task(iter([batch]))
+
+
+def _distinct_in_task(batches: Iterator[RecordBatch]) -> object:
+    held = list(batches)
+    return pa.Table.from_batches(held).group_by(held[0].schema.names, use_threads=False).aggregate([]) if held else None
+
+
+def _find_fits(coding: mf.Broadcast[Coding], shared: mf.Broadcast[_Boxes], batches: Iterator[RecordBatch]) -> dict[int, Fit]:
+    new, best = shared.value, dict[int, Fit]()
+    for batch in batches:
+        old = _Boxes.of(coding.value, batch)
+        for inner, outer in _nested(new, old, np.arange(new.low.shape[1]), np.arange(batch.num_rows)):
+            covering = old.runs_of(outer)
+            if all(map(_is_within, new.runs_of(inner), covering)):
+                sizes = (sum(end - start for start, end in runs) for runs in covering)
+                cost = sum(domain.cost(size) for domain, size in zip(coding.value.domains, sizes, strict=True))
+                fit = cost, [(label is None, label) for label in old.labels_of(outer)]
+                best[inner] = min(fit, best.get(inner, fit))
+    return best
+
+
+def _nested(new: _Boxes, old: _Boxes, inner: Vector, outer: Vector) -> Iterator[tuple[int, int]]:
+    """The pairs in which the old box's bounds hold the new one's. It halves the new ones until few pairs are left."""
+    low, high = new.low[:, inner], new.high[:, inner]
+    for column in range(len(low)):
+        outer = outer[(old.low[column, outer] <= low[column].max()) & (old.high[column, outer] >= high[column].min())]
+    if len(inner) > 1 and len(inner) * len(outer) > _MOST_PAIRS:
+        middles = (low + high) / new.high.max(axis=1, keepdims=True)
+        for half in np.array_split(inner[np.argsort(middles[middles.std(axis=1).argmax()])], 2):
+            yield from _nested(new, old, half, outer)
+        return
+    holds = (old.low[:, None, outer] <= low[:, :, None]) & (old.high[:, None, outer] >= high[:, :, None])
+    ours, theirs = np.nonzero(holds.all(axis=0))
+    yield from zip(inner[ours].tolist(), outer[theirs].tolist(), strict=True)
+
+
+def _is_within(inner: Runs, outer: Runs) -> bool:
+    return all(any(first <= start and end <= last for first, last in outer) for start, end in inner)
+
+
+def _relabel(quasi: Sequence[str], changes: mf.Broadcast[dict[Labels, Labels]], batch: RecordBatch) -> RecordBatch:
+    rows = zip(*(batch[name].to_pylist() for name in quasi), strict=True)
+    for name, labels in zip(quasi, zip(*(changes.value.get(row, row) for row in rows), strict=True), strict=True):
+        batch = batch.set_column(batch.schema.get_field_index(name), name, label_array(labels))
+    return batch

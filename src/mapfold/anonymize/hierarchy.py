@@ -1,0 +1,147 @@
+"""A tree of labels over a quasi-identifier's values, and ARX's file format for it."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from mapfold.anonymize.counting import Vector, highest, lowest, ranks
+from mapfold.anonymize.domains import EVERYTHING, Domain, Runs, runs_of
+from mapfold.anonymize.kinds import Kind, Value, cleaned, is_of, sort_key
+from mapfold.errors import InputError
+from mapfold.formats import formulas
+
+Lineage = Sequence[Value]  # The labels from a leaf up to the root.
+
+
+class Hierarchy(Domain):
+    """Leaves are coded depth first, so a node's are consecutive. A leaf's node has the leaf's code as its number."""
+
+    has_branches = True
+
+    def __init__(self, lineages: Sequence[Lineage], kind: Kind = "category") -> None:
+        """They are of one length, end in one root, and give each node one parent."""
+        self.kind = kind
+        firsts = [_first_places(labels) for labels in zip(*lineages, strict=True)]
+        order = np.lexsort(firsts)
+        self.lineages = [lineages[place] for place in order.tolist()]
+        self.values = [lineage[0] for lineage in self.lineages]
+        is_start = np.array([np.diff(first[order], prepend=-1) != 0 for first in firsts])
+        self.ancestors = (np.cumsum(is_start) - 1).reshape(is_start.shape).astype(np.int32)
+        """The node above each leaf: by level, then by leaf."""
+        self.levels, self.starts = np.nonzero(is_start)
+        self.sizes = np.bincount(self.ancestors.ravel())
+        self.appearance = order[self.starts]
+        """The first line of the file that names each node."""
+        places = zip(self.starts.tolist(), self.levels.tolist(), strict=True)
+        self.node_labels = [self.lineages[start][level] for start, level in places]
+
+    @property
+    def height(self) -> int:
+        return len(self.ancestors) - 1
+
+    def code(self, spelling: Value) -> int | None:
+        """A file's 39 also stands for the 39.0 of a table in which the column has gaps."""
+        found, value = super().code(spelling), cleaned(spelling)
+        if found is None and value is not None and is_of("number", value):
+            return self._numbers.get(sort_key("number", value))
+        return found
+
+    def branches(self, groups: Vector, count: int, codes: Vector) -> Vector:
+        level = self._common_level(lowest(groups, codes, count), highest(groups, codes, count))
+        found: Vector = self.starts[self.ancestors[np.maximum(level - 1, 0)[groups], codes]]
+        return found
+
+    def labels(self, groups: Vector, count: int, codes: Vector) -> tuple[list[Value], Vector]:
+        nodes, places = ranks(self._cover(lowest(groups, codes, count), highest(groups, codes, count)))
+        return [self.node_labels[node] for node in nodes.tolist()], places
+
+    def meaning(self, label: Value) -> Runs:
+        """A label that recurs at several levels could be any of those nodes."""
+        nodes = self._nodes.get(label, [len(self.sizes) - 1] * (label == EVERYTHING))
+        return runs_of((int(self.starts[node]), int(self.starts[node] + self.sizes[node])) for node in nodes)
+
+    def coordinates(self, codes: Vector) -> Vector:
+        axes = []
+        for nodes, parents in zip(self.ancestors[:-1, codes], self.ancestors[1:, codes], strict=True):
+            step = self.cost(self.sizes[parents]) - self.cost(self.sizes[nodes])
+            axes.append((nodes[:, None] == np.unique(nodes)) * step[:, None])
+        return np.hstack(axes)
+
+    def _between(self, low: Vector, high: Vector) -> Vector:
+        found: Vector = self.sizes[self._cover(low, high)]
+        return found
+
+    def _cover(self, low: Vector, high: Vector) -> Vector:
+        found: Vector = self.ancestors[self._common_level(low, high), low]
+        return found
+
+    def _common_level(self, low: Vector, high: Vector) -> Vector:
+        return sum((nodes[low] != nodes[high] for nodes in self.ancestors[:-1]), np.zeros(low.shape, np.int64))
+
+    @cached_property
+    def _nodes(self) -> dict[Value, list[int]]:
+        found = defaultdict(list)
+        for node, label in enumerate(self.node_labels):
+            found[label].append(node)
+        return dict(found)
+
+    @cached_property
+    def _numbers(self) -> dict[object, int]:
+        values = enumerate(self.values)
+        return {sort_key("number", value): code for code, value in values if value and is_of("number", value)}
+
+
+def _first_places(labels: Iterable[Value]) -> Vector:
+    seen: dict[Value, int] = {}
+    return np.array([seen.setdefault(label, place) for place, label in enumerate(labels)])
+
+
+def with_missing(lineages: Sequence[Lineage]) -> list[Lineage]:
+    """The missing value gets a branch of its own, unless it has a place."""
+    if any(lineage[0] is None for lineage in lineages):
+        return list(lineages)
+    return [*lineages, [*[None] * (len(lineages[0]) - 1), lineages[0][-1]]]
+
+
+def read_lineages(path: Path) -> list[Lineage]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        lines = _lines(text, next((mark for mark in ";\t," if mark in text.lstrip().partition("\n")[0]), ";"))
+    except OSError as error:
+        raise InputError(f"cannot read the hierarchy {path}: {error.strerror}") from None
+    except (UnicodeError, csv.Error):
+        raise InputError(f"the hierarchy {path} is not CSV text in UTF-8; save it as that") from None
+    if not lines:
+        raise InputError(f"the hierarchy {path} is empty")
+    width = max(place for fields in lines.values() for place, field in enumerate(fields, 1) if field)
+    first_seen: dict[tuple[int, Value], int] = {}
+    for number, fields in lines.items():
+        if len(fields) < width or fields[width - 1] is None:
+            raise InputError(f"{path}, line {number}: every line needs {width} fields, from a value up to its root")
+        del fields[width:]
+        for level, label in enumerate(fields):
+            if lines[earlier := first_seen.setdefault((level, label), number)][level:] != fields[level:]:
+                raise InputError(f"{path}, line {number}: field {level + 1} has other parents than in line {earlier}")
+    lineages = list(dict.fromkeys(map(tuple, lines.values())))
+    needs_root = width == 1 or len({lineage[-1] for lineage in lineages}) > 1
+    return [(*lineage, *[EVERYTHING] * needs_root) for lineage in lineages]
+
+
+def _lines(text: str, separator: str) -> dict[int, list[Value]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True)
+    lines = ((reader.line_num, [cleaned(formulas.unguard(field)) for field in fields]) for fields in reader)
+    return {number: fields for number, fields in lines if any(fields)}
+
+
+def lineages_text(lineages: Iterable[Lineage]) -> str:
+    text = io.StringIO()
+    rows = ([formulas.guard(label or "") for label in lineage] for lineage in lineages)
+    csv.writer(text, delimiter=";", lineterminator="\n").writerows(rows)
+    return text.getvalue()

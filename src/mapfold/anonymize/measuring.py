@@ -1,0 +1,101 @@
+"""Measures a table as it stands: its classes' risks, and the detail that its labels have lost."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+import mapfold as mf
+from mapfold.anonymize.classes import Classes
+from mapfold.anonymize.coding import Codebook, Coding, counts_of, text
+from mapfold.anonymize.counting import Rows, Vector, arrow, numbers, totals
+from mapfold.anonymize.kinds import Value
+from mapfold.anonymize.models import Models, Tally
+from mapfold.anonymize.results import Audit, Disclosure
+from mapfold.tables.arrow import RecordBatch, pa
+
+
+def risks(table: mf.Table, quasi: Sequence[str], sensitive: Sequence[Codebook], models: Models) -> Audit:
+    names = [book.name for book in sensitive]
+    schema = pa.schema([*((name, pa.string()) for name in quasi), *((name, pa.int32()) for name in names)])
+    coded = table.select(*quasi, *names).map_batches(partial(_code, quasi, mf.broadcast(sensitive)), schema)
+    by_class = coded.shuffle(quasi).sort_within_tasks(*quasi)
+    return reduce(_merged, by_class.summarize_tasks(partial(_measure_task, quasi, names, models)))
+
+
+def _code(quasi: Sequence[str], books: mf.Broadcast[Sequence[Codebook]], batch: RecordBatch) -> dict[str, object]:
+    return {name: text(batch[name]) for name in quasi} | {book.name: arrow(book.encode(batch)) for book in books.value}
+
+
+def _measure_task(quasi: Sequence[str], names: Sequence[str], models: Models, batches: Iterator[RecordBatch]) -> Audit:
+    classes = Classes(quasi, lambda batch: [numbers(batch[name]) for name in names])
+    return reduce(_merged, (_measured(names, models, *found) for found in classes.of(batches)), Audit({}, {}, {}))
+
+
+def _measured(names: Sequence[str], models: Models, classes: Vector, count: int, rows: Rows) -> Audit:
+    sizes, sensitive = totals(classes, rows.weights, count), {}
+    for name, values, whole in zip(names, rows.sensitive, models.distributions, strict=True):
+        tally = Tally(classes, count, values, rows.weights)
+        distinct, commonest, rarer = tally.distinct(), tally.commonest(), tally.rarer((models.recursive or (0, 2))[1])
+        sensitive[name] = Disclosure(
+            l=int(distinct.min()),
+            entropy_l=round(float(np.exp(tally.entropy().min())), 9),
+            recursive_c=float((commonest / rarer).max() if rarer.all() else np.inf),
+            t=round(float(tally.distance(whole).max()), 9),
+            largest_share=float((commonest / sizes).max()),
+            overall_share=float(whole.shares.max()),
+            disclosed_rows=int(sizes[distinct == 1].sum()),
+        )
+    unmet = {name: int(sizes[~passes].sum()) for name, passes in models.verdicts(classes, count, rows).items()}
+    return Audit(Counter(sizes.tolist()), sensitive, +Counter(unmet))
+
+
+def _merged(one: Audit, other: Audit) -> Audit:
+    sensitive = {**one.sensitive, **other.sensitive}
+    for name in one.sensitive.keys() & other.sensitive.keys():
+        rules = (min, min, max, max, max, max, sum)
+        both = zip(rules, one.sensitive[name], other.sensitive[name], strict=True)
+        sensitive[name] = Disclosure._make(rule((a, b)) for rule, a, b in both)
+    return Audit(Counter(one.sizes) + Counter(other.sizes), sensitive, Counter(one.unmet) + Counter(other.unmet))
+
+
+class LossMeter:
+    """Counts, for each quasi-identifier, the other values that its labels cover."""
+
+    def __init__(self, coding: Coding) -> None:
+        self.rows = 0
+        self.others = [0] * len(coding.domains)
+        self._coding = coding
+        self._known: list[dict[Value, int]] = [{} for _ in coding.domains]
+
+    def add(self, batch: RecordBatch) -> None:
+        self.rows += batch.num_rows
+        for column, (book, domain) in enumerate(zip(self._coding.quasi, self._coding.domains, strict=True)):
+            known = self._known[column]
+            for label, count in counts_of(batch[book.name]).items():
+                if label not in known:  # One that cannot be understood tells nothing.
+                    known[label] = sum(end - start for start, end in domain.meaning(label)) or len(domain.values)
+                self.others[column] += (known[label] - 1) * count
+
+
+def loss_by_column(coding: Coding, others: Sequence[int], released: int, rows: int) -> dict[str, float]:
+    """A row that is withheld is lost whole."""
+    return {
+        book.name: (count / max(len(domain.values) - 1, 1) + rows - released) / rows
+        for book, domain, count in zip(coding.quasi, coding.domains, others, strict=True)
+    }
+
+
+def loss_of(table: mf.Table, coding: mf.Broadcast[Coding], rows: int) -> dict[str, float]:
+    released, *others = map(sum, zip(*table.summarize_tasks(partial(_loss_task, coding)), strict=True))
+    return loss_by_column(coding.value, others, released, max(rows, released))
+
+
+def _loss_task(coding: mf.Broadcast[Coding], batches: Iterator[RecordBatch]) -> list[int]:
+    meter = LossMeter(coding.value)
+    for batch in batches:
+        meter.add(batch)
+    return [meter.rows, *meter.others]

@@ -1,0 +1,103 @@
+"""Mondrian, hierarchy-aware and pooled: every group is divided along its widest column, until none can be.
+
+All the groups of one depth are divided together. A decision needs only a group's counts of one quasi-identifier
+against the sensitive values, so it is the same whether it is taken from rows in a task or from statistics in the driver.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mapfold.anonymize.counting import Rows, Vector, lowest, pairs, ranks, running_totals, totals
+from mapfold.anonymize.domains import Domain
+from mapfold.anonymize.models import Models
+
+_MOST_JOINS = 4  # Branches that a failing pool may swallow. With k and distinct l, one is always enough.
+
+
+class View(NamedTuple):
+    """Rows with one quasi-identifier, and their groups. No group is empty."""
+
+    groups: Vector
+    rows: Rows
+
+    @property
+    def codes(self) -> Vector:
+        found: Vector = self.rows.quasi[0]
+        return found
+
+    def within(self, is_chosen: Vector) -> tuple[View, Vector]:
+        """The chosen groups, numbered afresh, and the places of their rows."""
+        places = np.flatnonzero(is_chosen[self.groups])
+        return View((np.cumsum(is_chosen) - 1)[self.groups[places]], self.rows.at(places)), places
+
+
+def refine(rows: Rows, groups: Vector, domains: Sequence[Domain], models: Models, enough: int = 0) -> Vector:
+    """Each row's class, from groups that meet the models. A group of no more than `enough` rows is left whole."""
+    classes, places, finished = np.empty(rows.length, np.int64), np.arange(rows.length), 0
+    while len(places):
+        distinct, groups = ranks(groups)
+        views = [View(groups, rows._replace(quasi=codes[None])) for codes in rows.quasi]
+        sides = np.zeros(rows.length, np.int64)
+        is_final = divide(views, len(distinct), domains, models, [sides] * len(views), enough) < 0
+        is_done = is_final[groups]
+        classes[places[is_done]] = finished + np.cumsum(is_final)[groups[is_done]] - 1
+        finished += int(is_final.sum())
+        going = np.flatnonzero(~is_done)
+        rows, places, groups = rows.at(going), places[going], pairs(groups[going], sides[going])[2]
+    return classes
+
+
+def divide(
+    views: Sequence[View], count: int, domains: Sequence[Domain], models: Models, sides: Sequence[Vector], enough: int
+) -> Vector:
+    """The column that divides each group, or -1. Fills in `sides` for the group's rows in that column's view."""
+    spans = np.array([d.cost(d.covered(v.groups, count, v.codes)) for d, v in zip(domains, views, strict=True)])
+    spans[:, totals(views[0].groups, views[0].rows.weights, count) <= max(enough, 2 * models.k - 1)] = 0
+    columns = np.full(count, -1)
+    while (is_open := spans.any(axis=0)).any():
+        widest = spans.argmax(axis=0)
+        for column in np.unique(widest[is_open]).tolist():
+            is_trying, domain = is_open & (widest == column), domains[column]
+            spans[column, is_trying] = 0
+            for attempt in [_by_branches] * domain.has_branches + [_by_halves] * domain.has_halves:
+                if len(trying := np.flatnonzero(is_trying)):
+                    view, places = views[column].within(is_trying)
+                    succeeds, found = attempt(view, len(trying), domain, models)
+                    is_divided = succeeds[view.groups]
+                    sides[column][places[is_divided]] = found[is_divided]
+                    divided = trying[succeeds]
+                    columns[divided], spans[:, divided], is_trying[divided] = column, 0, False
+    return columns
+
+
+def _by_branches(view: View, count: int, domain: Domain, models: Models) -> tuple[Vector, Vector]:
+    """Each branch that passes stands alone, and the others form a pool. If that fails, the smallest branch joins it."""
+    owners, names, branch_of = pairs(view.groups, domain.branches(view.groups, count, view.codes))
+    total = len(owners)
+    stands = models.passes(branch_of, total, view.rows)
+    by_size = totals(branch_of, view.rows.weights, total) * total + np.arange(total)
+    for joins in range(_MOST_JOINS + 1):
+        pooled = np.flatnonzero(~stands[branch_of])
+        pools, pool_of = ranks(view.groups[pooled])
+        fails = np.zeros(count, bool)
+        fails[pools] = ~models.passes(pool_of, len(pools), view.rows.at(pooled))
+        candidates = np.flatnonzero(stands & fails[owners])
+        if joins == _MOST_JOINS or not len(candidates):
+            break
+        stands[lowest(owners[candidates], by_size[candidates], count)[np.unique(owners[candidates])] % total] = False
+    return ~fails & (totals(owners, stands, count) > 0), np.where(stands, names + 1, 0)[branch_of]
+
+
+def _by_halves(view: View, count: int, domain: Domain, models: Models) -> tuple[Vector, Vector]:
+    """At the code that leaves the sides most equal."""
+    owners, codes, pair_of = pairs(view.groups, view.codes)
+    sizes = totals(pair_of, view.rows.weights, len(owners))
+    imbalance = np.abs(2 * running_totals(owners, sizes, count) - totals(owners, sizes, count)[owners])
+    best = lowest(owners, imbalance * len(owners) + np.arange(len(owners)), count) % len(owners)
+    sides = (view.codes > codes[best][view.groups]).astype(np.int64)
+    # A group gets here only with two codes or more, and so neither side is empty.
+    return models.passes(2 * view.groups + sides, 2 * count, view.rows).reshape(count, 2).all(axis=1), sides

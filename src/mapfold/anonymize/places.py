@@ -1,0 +1,30 @@
+"""Checks where things are to be written, before the work that would find out too late."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from mapfold.anonymize.spec import PathName
+from mapfold.errors import UsageError
+from mapfold.storage.output import already_exists
+
+
+def check_places(output: PathName, overwrite: bool, **private: PathName | None) -> None:
+    """Whoever publishes the release copies its whole folder."""
+    release = Path(output).resolve()
+    for name, path in private.items():
+        if path is None:
+            continue
+        label = name.replace("_", " ")
+        if "://" in os.fspath(path):
+            raise UsageError(f"the {label} is private, and must be on this machine")
+        if (place := Path(path).resolve()).is_relative_to(release) or release.is_relative_to(place):
+            raise UsageError(f"the {label} is private, so neither it nor the release may lie inside the other")
+    if not overwrite and release.exists() and not (release.is_dir() and not any(release.iterdir())):
+        raise already_exists(os.fspath(output))
+
+
+def check_report(path: PathName | None) -> None:
+    if path is not None and (Path(path).suffix.lower() not in (".html", ".json") or not Path(path).parent.is_dir()):
+        raise UsageError(f"the report {path} must be an .html or .json file in a folder that exists")

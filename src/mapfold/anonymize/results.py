@@ -1,0 +1,94 @@
+"""What `anonymize`, `add` and `audit` return. None of it is a value from the table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+
+class Release(NamedTuple):
+    path: str | None  # None if `add` had been given these rows before, and so wrote nothing.
+    rows: int
+    suppressed: int
+    classes: int
+    models: Sequence[str]  # As checked on the written rows, such as "k = 10".
+    method: str  # For hybrid, the one that it chose.
+    loss_by_column: Mapping[str, float]
+    left_out: Sequence[str]  # The columns that had no role.
+    dropped: Sequence[str]  # The identifiers.
+    repeated_identifiers: int  # Rows whose identifiers an earlier row has too. The models assume that there are none.
+
+    @property
+    def loss(self) -> float:
+        """The normalized certainty penalty: 0 if nothing changed, and 1 if nothing is left."""
+        return mean_loss(self.loss_by_column)
+
+
+def mean_loss(by_column: Mapping[str, float]) -> float:
+    return sum(by_column.values()) / (len(by_column) or 1)
+
+
+class Disclosure(NamedTuple):
+    """Of one sensitive column. The models' figures are those of the worst class."""
+
+    l: int
+    entropy_l: float
+    recursive_c: float  # Recursive diversity holds for any larger c. Infinite if a class has too few values.
+    t: float
+    largest_share: float  # Of one value in one class.
+    overall_share: float  # Of the commonest value in the whole table.
+    disclosed_rows: int  # In classes with a single value.
+
+
+class Audit(NamedTuple):
+    sizes: Mapping[int, int]  # How many classes have each number of rows.
+    sensitive: Mapping[str, Disclosure]
+    unmet: Mapping[str, int]  # For each model that was asked for and fails, the rows in classes that fail it.
+
+    @property
+    def rows(self) -> int:
+        return sum(size * count for size, count in self.sizes.items())
+
+    @property
+    def classes(self) -> int:
+        return sum(self.sizes.values())
+
+    @property
+    def k(self) -> int:
+        return min(self.sizes)
+
+    @property
+    def l(self) -> int | None:
+        return min((column.l for column in self.sensitive.values()), default=None)
+
+    @property
+    def t(self) -> float | None:
+        return max((column.t for column in self.sensitive.values()), default=None)
+
+    @property
+    def singling_out(self) -> float:
+        """The share of rows that are alone in their class."""
+        return self.sizes.get(1, 0) / self.rows
+
+    @property
+    def linkability(self) -> float:
+        """The mean chance of picking a person's row from their class. Labels that overlap only lower it."""
+        return self.classes / self.rows
+
+    @property
+    def inference(self) -> float | None:
+        """The share of rows whose class has a single value, in the sensitive column where that is largest."""
+        return max((column.disclosed_rows / self.rows for column in self.sensitive.values()), default=None)
+
+
+class Findings(NamedTuple):
+    """What a report shows."""
+
+    title: str
+    before: Audit | None
+    after: Audit
+    loss_by_column: Mapping[str, float]
+    loss_by_k: Mapping[int, float]
+    k: int | None  # To mark in the plot.
+    method: str
+    facts: Mapping[str, str]

@@ -1,0 +1,171 @@
+"""The sub-tree methods. They hold the cuts, and learn about the rows only by asking for statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mapfold.anonymize import cuts as cutting
+from mapfold.anonymize.counting import Vector, lowest
+from mapfold.anonymize.cuts import LOSS_UNIT, NO_CLASS, Answer, Cuts, Question, Statistics
+from mapfold.anonymize.hierarchy import Hierarchy
+
+_MOST_SINGLE_MOVES = 32  # A column with more candidates makes a share of them in one round, or it would take thousands.
+_SHARE_OF_MOVES = 4
+_BALANCE = 0.5  # The share of all specializations at which both searches have the same work.
+
+
+class Outcome(NamedTuple):
+    cuts: Cuts
+    failing_rows: int
+    method: str  # The search that ran first.
+
+
+class _Moves(NamedTuple):
+    """The candidates in one column, each as if it alone were made."""
+
+    column: int
+    nodes: Vector  # To be specialized, or generalized to.
+    more_failing: Vector
+    more_loss: Vector
+    smallest: Vector  # In the whole table.
+    smallest_passing: Vector
+    upper: Vector  # The more general of the column's cut, and its cut with all the moves made.
+    moved: Vector
+
+
+class Search(NamedTuple):
+    trees: Sequence[Hierarchy]
+    ask: Callable[[Sequence[Question]], list[Answer]]
+    may_fail: int  # The suppression limit, in rows.
+    leaf_rows: Sequence[Vector]  # For each column, how many rows have each value.
+    gains: Sequence[Vector] | None  # For the papers' scores. Without them, moves are scored by loss of detail.
+
+    def run(self, method: str, start: Cuts | None = None) -> Outcome:
+        """The roots must be valid."""
+        if method == "hybrid":
+            method = "bug" if self._failing(self._balance_point()) <= self.may_fail else "tds"
+        if method == "tds":
+            return self.top_down(start or cutting.roots(self.trees))
+        return self.bottom_up(start or cutting.leaves(self.trees))
+
+    def top_down(self, cuts: Cuts) -> Outcome:
+        """From valid cuts."""
+        while True:
+            now, candidates = self._candidates(cuts, cutting.specialized)
+            failing, scored = int(now.failing_rows.sum()), []
+            for moves in candidates:
+                is_allowed = failing + moves.more_failing <= self.may_fail
+                if self.gains is None:
+                    merit, is_allowed = -moves.more_loss, is_allowed & (moves.more_loss <= 0)
+                else:
+                    privacy_loss = np.maximum(now.smallest_passing.min() - moves.smallest_passing, 0)
+                    merit = self.gains[moves.column][moves.nodes] / (privacy_loss + 1.0)
+                scored.append((moves, np.flatnonzero(is_allowed), merit))
+            if not (best := self._best(scored)):
+                return Outcome(cuts, failing, "tds")
+            moves, chosen = best
+            fits = failing + np.cumsum(moves.more_failing[chosen]) <= self.may_fail
+            cuts = _made(cuts, moves, chosen[np.logical_and.accumulate(fits)])
+
+    def bottom_up(self, cuts: Cuts) -> Outcome:
+        while True:
+            now, candidates = self._candidates(cuts, cutting.abstracted)
+            if (failing := int(now.failing_rows.sum())) <= self.may_fail:
+                return Outcome(cuts, failing, "bug")
+            scored = []
+            for moves in candidates:
+                if self.gains is None:
+                    cost = self._detail_lost(moves, cuts[moves.column]) / (np.maximum(-moves.more_failing, 0) + 1.0)
+                else:
+                    cost = self.gains[moves.column][moves.nodes] / (moves.smallest - now.smallest.min() + 1.0)
+                scored.append((moves, np.arange(len(cost)), -cost))
+            best = self._best(scored)
+            assert best is not None
+            moves, chosen = best
+            is_enough = failing + np.cumsum(moves.more_failing[chosen]) <= self.may_fail
+            cuts = _made(cuts, moves, chosen[: 1 + np.logical_and.accumulate(~is_enough).sum()])
+
+    def _detail_lost(self, moves: _Moves, cut: Vector) -> Vector:
+        """By the labels alone: on the way up most rows still fail, and so count as lost whatever their labels."""
+        tree = self.trees[moves.column]
+        by_leaf = self.leaf_rows[moves.column] * (tree.cost(tree.sizes[moves.moved]) - tree.cost(tree.sizes[cut]))
+        return np.round(np.bincount(moves.upper, by_leaf, len(tree.sizes))[moves.nodes] * LOSS_UNIT)
+
+    def _failing(self, cuts: Cuts) -> int:
+        return int(self.ask([Question(cuts, [0])])[0][0].failing_rows.sum())
+
+    def _balance_point(self) -> Cuts:
+        """Cuts half way down, by the order in which a search would open the nodes. If they are valid, the answer
+        lies nearer the leaves. Unlike an estimate from the hierarchies' shapes, this holds for skewed data too."""
+        stakes = [
+            np.bincount(tree.ancestors.ravel(), np.tile(rows, tree.height + 1)) * tree.cost(tree.sizes + 1)
+            for tree, rows in zip(self.trees, self.leaf_rows, strict=True)
+        ]
+        inner = np.concatenate([stake[tree.levels > 0] for tree, stake in zip(self.trees, stakes, strict=True)])
+        threshold = np.quantile(inner, 1 - _BALANCE)
+        cuts = []
+        for tree, stake in zip(self.trees, stakes, strict=True):
+            levels = (stake[tree.ancestors[1:]] <= threshold).sum(axis=0)
+            cuts.append(tree.ancestors[levels, np.arange(len(levels))])
+        return cuts
+
+    def _candidates(self, cuts: Cuts, move: Callable[[Hierarchy, Vector], Vector]) -> tuple[Statistics, list[_Moves]]:
+        moved = {column: move(tree, cuts[column]) for column, tree in enumerate(self.trees)}
+        moved = {column: cut for column, cut in moved.items() if (cut != cuts[column]).any()}
+        questions = [Question([*cuts[:column], cut, *cuts[column + 1 :]], [column]) for column, cut in moved.items()]
+        now, *after = self.ask([Question(cuts, range(len(cuts))), *questions])
+        return now[0], [
+            _compared(column, self.trees[column], cuts[column], cut, now[column], answer[column])
+            for (column, cut), answer in zip(moved.items(), after, strict=True)
+        ]
+
+    def _best(self, scored: Sequence[tuple[_Moves, Vector, Vector]]) -> tuple[_Moves, Vector] | None:
+        """Ties go to the earlier column, and then to the node that comes first in its file."""
+
+        def ranked() -> Iterator[tuple[float, _Moves, Vector]]:
+            for moves, allowed, merit in scored:
+                if len(allowed):
+                    appearance = self.trees[moves.column].appearance[moves.nodes[allowed]]
+                    order = allowed[np.lexsort((appearance, -merit[allowed]))]
+                    count = len(order) // _SHARE_OF_MOVES if len(order) > _MOST_SINGLE_MOVES else 1
+                    yield merit[order[0]], moves, order[:count]
+
+        best = max(ranked(), key=lambda entry: entry[0], default=None)
+        return best[1:] if best else None
+
+
+def _compared(column: int, tree: Hierarchy, cut: Vector, moved: Vector, now: Statistics, after: Statistics) -> _Moves:
+    upper, size = np.maximum(cut, moved), len(tree.sizes)
+    now, after = _lifted(now, cut, upper, tree), _lifted(after, moved, upper, tree)
+    is_candidate = np.zeros(size, bool)
+    is_candidate[upper[cut != moved]] = True
+    if (moved <= cut).all():
+        is_candidate &= now.smallest < NO_CLASS  # Nothing is gained by specializing a node without rows.
+    nodes = np.flatnonzero(is_candidate)
+    smallest = (np.minimum(_least_elsewhere(a), b)[nodes] for a, b in zip(now[:2], after[:2], strict=True))
+    failing, loss = ((b - a)[nodes] for a, b in zip(now[2:], after[2:], strict=True))
+    return _Moves(column, nodes, failing, loss, next(smallest), next(smallest), upper, moved)
+
+
+def _lifted(found: Statistics, cut: Vector, upper: Vector, tree: Hierarchy) -> Statistics:
+    """From the nodes of a cut to those of a more general one."""
+    nodes, size = np.unique(cut), len(tree.sizes)
+    above = upper[tree.starts[nodes]]
+    sums = np.zeros((2, size), np.int64)
+    for total, values in zip(sums, found[2:], strict=True):
+        np.add.at(total, above, values[nodes])
+    return Statistics(lowest(above, found[0][nodes], size), lowest(above, found[1][nodes], size), sums[0], sums[1])
+
+
+def _least_elsewhere(values: Vector) -> Vector:
+    least = np.full(len(values), values.min())
+    least[values.argmin()] = np.delete(values, values.argmin()).min()
+    return least
+
+
+def _made(cuts: Cuts, moves: _Moves, chosen: Vector) -> Cuts:
+    cut = np.where(np.isin(moves.upper, moves.nodes[chosen]), moves.moved, cuts[moves.column])
+    return [*cuts[: moves.column], cut, *cuts[moves.column + 1 :]]

@@ -1,0 +1,60 @@
+"""Opens the input so that its values pass through unchanged, and writes a release in the input's form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+import mapfold as mf
+from mapfold import tables
+from mapfold.anonymize.spec import PathName, Spec
+from mapfold.tables.arrow import pa
+
+Opener = Callable[..., "mf.Table"]  # Takes `types=` and `origin=`, as `read_table` does.
+_UNTYPED = ("csv", "tsv", "excel")
+
+
+class Source:
+    def __init__(self, given: Any) -> None:
+        """Paths, a function that opens them, or anything that `as_table` takes."""
+        if isinstance(given, str | os.PathLike):
+            given = [given]
+        if isinstance(given, list | tuple) and all(isinstance(path, str | os.PathLike) for path in given):
+            given = partial(mf.read_table, given)
+        self._open: Opener | None = given if callable(given) else None
+        # Read as numbers, 1.50 would be released as 1.5.
+        self.table = self._open(types=str) if self._open else tables.as_table(given)
+        self.layout = tables.input_layout(self.table) or tables.InputLayout("csv", None)
+        if self._open and self.layout.format not in _UNTYPED:
+            self._open = partial(self._open, types=None)
+            self.table = self._open()
+        elif self._open:
+            self._open = partial(self._open, types=str)
+
+    def check_columns(self, spec: Spec, wanted: Sequence[str]) -> None:
+        """The columns that it has are not listed: in a file with no header, they would be somebody's row."""
+        schema = self.table.schema
+        for name in wanted:
+            if name not in schema.names:
+                near = get_close_matches(name, schema.names, 1)
+                hint = f"did you mean {near[0]!r}?" if near else "check its header and separator"
+                raise mf.InputError(f"the input has no column {name!r}; {hint}")
+            if name not in spec.keep and pa.types.is_nested(schema.field(name).type):
+                raise mf.InputError(f"the column {name!r} is nested; make columns of its fields with select()")
+
+    def with_lines(self) -> mf.Table | None:
+        return self._open(origin=True) if self._open else None
+
+    def write(self, release: mf.Table, output: PathName, overwrite: bool) -> mf.JobResult:
+        """A workbook or a database gives CSV."""
+        written: mf.JobResult
+        if self.layout.format == "parquet":
+            written = release.write_parquet(output, overwrite=overwrite)
+        elif self.layout.format == "jsonl":
+            written = release.write_jsonl(output, overwrite=overwrite)
+        else:
+            written = release.write_csv(output, overwrite=overwrite, separator=self.layout.separator)
+        return written

@@ -1,0 +1,173 @@
+"""What a release is to be: the columns' roles, the privacy models and the method, checked."""
+
+from __future__ import annotations
+
+import math
+import os
+import tomllib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+from mapfold.errors import InputError, UsageError
+from mapfold.settings import whole_number
+
+PathName = str | os.PathLike[str]
+Names = str | Sequence[str]
+
+LOCAL_METHODS = ("mondrian", "cluster")
+METHODS = (*LOCAL_METHODS, "tds", "bug", "hybrid")
+SCORES = ("loss", "information")
+LABELS = ("tight", "hierarchy")
+_ROLES = ("quasi", "sensitive", "keep", "identifier", "pseudonymize")
+_PATHS = ("output", "state", "report", "key_file")
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `anonymize` that shape the release."""
+
+    quasi: Names
+    sensitive: Names
+    keep: Names
+    identifier: Names
+    pseudonymize: Names
+    k: int
+    l: int
+    entropy_l: float
+    recursive: tuple[float, int]  # c and l.
+    t: float
+    suppress: float
+    method: str
+    score: str
+    two_phase: int  # The number of parts.
+    labels: str
+
+
+class Spec(NamedTuple):
+    quasi: Sequence[str] = ()
+    sensitive: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    identifier: Sequence[str] = ()
+    pseudonymize: Sequence[str] = ()
+    k: int = 0
+    l: int = 1
+    entropy_l: float | None = None
+    recursive: tuple[float, int] | None = None
+    t: float | None = None
+    suppress: float = 0
+    method: str = "mondrian"
+    score: str = "loss"
+    two_phase: int | None = None
+    labels: str = "tight"
+
+    @property
+    def carried(self) -> list[str]:
+        """The released columns that are not generalized."""
+        return [*self.sensitive, *self.keep, *self.pseudonymize]
+
+    @property
+    def named(self) -> list[str]:
+        return [*self.quasi, *self.carried, *self.identifier]
+
+    def may_withhold(self, rows: int) -> int:
+        return math.floor(Fraction(str(self.suppress)) * rows)  # As floats, 0.29 * 100 is below 29.
+
+
+def spec_of(options: Mapping[str, Any], is_release: bool = True) -> Spec:
+    given = {name: value for name, value in options.items() if value is not None}
+    if unknown := given.keys() - Spec._fields:
+        raise UsageError(f"there is no setting {min(unknown)!r}; the settings are {', '.join(Spec._fields)}")
+    roles = {role: _names(given.get(role, ()), role) for role in _ROLES}
+    roles["identifier"] = [name for name in roles["identifier"] if name not in roles["pseudonymize"]]
+    if is_release and "k" not in given:
+        raise UsageError("give k, the fewest rows that may look alike, as in -k 10")
+    implied = {"l": 2 if is_release and roles["sensitive"] else 1, "k": 1}
+    if given.get("method", "mondrian") not in LOCAL_METHODS:
+        given.setdefault("labels", "hierarchy")
+    spec = Spec(**implied | given | roles)
+    _check_roles(spec)
+    _check_method(spec)
+    return _with_checked_models(spec, least_k=1 + is_release)
+
+
+def _names(given: Any, role: str) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{role} must be a list of column names, not {given!r}")
+    return list(dict.fromkeys(names))
+
+
+def _check_roles(spec: Spec) -> None:
+    if not spec.quasi:
+        raise UsageError("name the quasi-identifiers, the columns that can be known from elsewhere: --quasi age,zip")
+    name, count = Counter(spec.named).most_common(1)[0]
+    if count > 1:
+        roles = " and ".join(role for role in _ROLES if name in getattr(spec, role))
+        raise UsageError(f"the column {name!r} is given as {roles}; a column has one role")
+
+
+def _check_method(spec: Spec) -> None:
+    for name, choices in (("method", METHODS), ("score", SCORES), ("labels", LABELS)):
+        if getattr(spec, name) not in choices:
+            raise UsageError(f"{name} must be one of {', '.join(choices)}, not {getattr(spec, name)!r}")
+    if spec.method in LOCAL_METHODS and (spec.two_phase is not None or spec.score != "loss"):
+        raise UsageError("score and two_phase belong to the methods tds, bug and hybrid")
+    if spec.method not in LOCAL_METHODS and spec.labels == "tight":
+        raise UsageError("tight labels need the method mondrian or cluster")
+    if spec.score == "information" and not spec.sensitive:
+        raise UsageError("the information score is about the sensitive columns, so name one")
+    if spec.two_phase is not None:
+        whole_number(spec.two_phase, "two_phase", 2, 10_000)
+
+
+def _with_checked_models(spec: Spec, least_k: int) -> Spec:
+    k, distinct = whole_number(spec.k, "k", least_k), whole_number(spec.l, "l", 1)
+    if not spec.sensitive and (distinct, spec.entropy_l, spec.recursive, spec.t) != (1, None, None, None):
+        raise UsageError("l-diversity and t-closeness protect a sensitive column, so name one with --sensitive")
+    _check_number(spec.entropy_l, "entropy_l", 1, math.inf)
+    _check_number(spec.t, "t", 0, 1)
+    _check_number(spec.suppress, "suppress", 0, 1)
+    if spec.suppress == 1:
+        raise UsageError("suppress is a share of the rows, below 1; for 1%, write 0.01")
+    recursive = spec.recursive
+    if recursive is not None:
+        if not isinstance(recursive, list | tuple) or len(recursive) != 2:
+            raise UsageError(f"recursive takes c and l, as in 3,2, not {recursive!r}")
+        _check_number(recursive[0], "the c of recursive", 0, math.inf)
+        recursive = recursive[0], whole_number(recursive[1], "the l of recursive", 2)
+    return spec._replace(k=k, l=distinct, recursive=recursive)
+
+
+def _check_number(value: Any, name: str, least: float, most: float) -> None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    if value is not None and not (is_number and least <= value <= most):
+        limits = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
+        raise UsageError(f"{name} must be a number {limits}, not {value!r}")
+
+
+def read_settings(path: PathName) -> dict[str, Any]:
+    """Keywords for `anonymize`, from a TOML file. Its paths are relative to its own folder."""
+    try:
+        settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    settings = {name.replace("-", "_"): value for name, value in settings.items()}
+    known = ("input", "hierarchy", *_PATHS, *Spec._fields)
+    if unknown := settings.keys() - known:
+        raise UsageError(f"{path} has no use for {min(unknown)!r}; its settings are {', '.join(known)}")
+
+    def resolved(name: str, value: Any) -> str:
+        if not isinstance(value, str):
+            raise UsageError(f"in {path}, {name} must be a path in quotes, not {value!r}")
+        return value if "://" in value else os.path.join(os.path.dirname(path), os.path.expanduser(value))
+
+    settings |= {name: resolved(name, settings[name]) for name in _PATHS if name in settings}
+    if (inputs := settings.get("input")) is not None:
+        settings["input"] = [resolved("input", each) for each in (inputs if isinstance(inputs, list) else [inputs])]
+    if not isinstance(files := settings.get("hierarchy", {}), dict):
+        raise UsageError(f"in {path}, [hierarchy] must be a table from columns to files")
+    return settings | {"hierarchy": {name: resolved(f"hierarchy.{name}", file) for name, file in files.items()}}

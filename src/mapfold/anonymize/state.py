@@ -1,0 +1,118 @@
+"""The private state of a growing table, in a folder that only its owner can read.
+
+    state.json  the format's version; the settings; each quasi-identifier's scheme; the sensitive columns' counts in the
+                first batch; the cuts; a check of the key; and for each batch, digests of its rows
+    classes-N/  Parquet, with the labels of batch N's classes
+
+It holds no row. `state.json` is replaced in one step, once the release is committed.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mapfold as mf
+from mapfold.anonymize.building import Rule
+from mapfold.anonymize.coding import Counts
+from mapfold.anonymize.kinds import Value
+from mapfold.anonymize.preparing import Scheme
+from mapfold.anonymize.spec import Spec, spec_of
+from mapfold.storage.scratch import writing
+
+FORMAT = 1
+HEAD_ROWS = 100
+_FILE = "state.json"
+
+Node = tuple[int, Value]  # A level and a label.
+
+
+class Added(NamedTuple):
+    """How to know a batch again."""
+
+    rows: int
+    digest: str
+    head_digest: str  # Of its first rows, in order.
+
+
+def head_digest(rows: Sequence[Mapping[str, Any]]) -> str:
+    return blake2b(json.dumps(rows, sort_keys=True, default=str).encode(), digest_size=16).hexdigest()
+
+
+class State(NamedTuple):
+    spec: Spec
+    schemes: Mapping[str, Scheme]
+    wholes: Mapping[str, Counts]
+    cuts: Sequence[Sequence[Node]] | None
+    key_check: str | None
+    batches: Sequence[Added]
+
+    def save(self, folder: Path) -> None:
+        wholes = {name: list(counts.items()) for name, counts in self.wholes.items()}
+        content = {"format": FORMAT, **self._asdict(), "spec": self.spec._asdict(), "wholes": wholes}
+        with writing(folder), open(draft := folder / f".{_FILE}", "w", encoding="utf-8") as file:
+            json.dump(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+            draft.replace(folder / _FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> State:
+        try:
+            saved = json.loads((folder / _FILE).read_text(encoding="utf-8"))
+            if saved["format"] != FORMAT:
+                raise mf.InputError(f"the state in {folder} has format {saved['format']}, and this reads {FORMAT}")
+            return cls(
+                spec_of(saved["spec"]),
+                {name: Scheme(kind, tree, rule and Rule(*rule)) for name, (kind, tree, rule) in saved["schemes"].items()},
+                {name: dict(counts) for name, counts in saved["wholes"].items()},
+                saved["cuts"],
+                saved["key_check"],
+                [Added(*batch) for batch in saved["batches"]],
+            )
+        except FileNotFoundError:
+            raise _no_state(folder) from None
+        except (OSError, ValueError, KeyError, TypeError):
+            raise mf.InputError(f"the state in {folder} is damaged or unreadable; restore it from a copy") from None
+
+
+def classes_path(folder: Path, batch: int) -> Path:
+    return folder / f"classes-{batch}"
+
+
+def _no_state(folder: Path) -> mf.InputError:
+    return mf.InputError(f"there is no state in {folder}; make the first release with --state {folder}")
+
+
+@contextmanager
+def claimed(folder: Path, is_new: bool) -> Iterator[None]:
+    """Two runs at once would each miss that the other had released the same rows."""
+    if not (is_new or folder.is_dir()):
+        raise _no_state(folder)
+    with writing(folder):
+        if is_new and folder.exists() and any(folder.iterdir()):
+            raise mf.OutputError(
+                f"{folder} is not empty; to add rows, use `mapfold anonymize add`. A fresh release needs another "
+                "folder for its state, and gives no protection against anyone who holds an earlier release"
+            )
+        if is_new:
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o700)
+        descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise mf.OutputError(f"another run is using the state in {folder}") from None
+        yield
+    finally:
+        os.close(descriptor)
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()  # Only if nothing was saved.

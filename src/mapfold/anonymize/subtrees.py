@@ -1,0 +1,219 @@
+"""Runs the sub-tree methods as jobs.
+
+Equal rows are first collapsed into one with a weight. If one task can hold those, the whole search runs in that task.
+If not, it runs in the driver, and each of its rounds is a job. Both give the same cuts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, cast
+
+import numpy as np
+
+import mapfold as mf
+from mapfold import tables
+from mapfold.anonymize import counting
+from mapfold.anonymize import cuts as cutting
+from mapfold.anonymize.classes import Classes
+from mapfold.anonymize.coding import Coding, label_array
+from mapfold.anonymize.counting import CodedSchema, Rows, Vector, arrow, combined, numbers, spread, tasks_for, totals
+from mapfold.anonymize.cuts import Answer, Cuts, Question
+from mapfold.anonymize.hierarchy import Hierarchy
+from mapfold.anonymize.models import Models
+from mapfold.anonymize.preparing import Prepared
+from mapfold.anonymize.search import Outcome, Search
+from mapfold.anonymize.spec import Spec
+from mapfold.tables.arrow import RecordBatch
+
+_QUESTION, _TASK = "question", "task"
+
+
+class _Context(NamedTuple):
+    """For the tasks."""
+
+    coding: mf.Broadcast[Coding]
+    models: Models
+    spec: Spec
+
+    @property
+    def trees(self) -> Sequence[Hierarchy]:
+        return cast(Sequence[Hierarchy], self.coding.value.domains)
+
+    @property
+    def schema(self) -> CodedSchema:
+        schema = self.coding.value.schema
+        return schema if self.models.look_at_values or self.spec.score != "loss" else schema._replace(sensitive=[])
+
+    def rows(self, batches: Iterator[RecordBatch], most: int | None = None) -> Iterator[Rows]:
+        return combined((Rows.of(batch, self.schema) for batch in batches), most)
+
+
+def find_cuts(prepared: Prepared, models: Models, start: Cuts | None = None) -> Outcome:
+    """Given a start, it only generalizes from there, as far as it must."""
+    prepared.keep()
+    context, rows = _Context(prepared.shared, models, prepared.spec), prepared.rows
+    method, parts = ("bug", None) if start else (prepared.spec.method, prepared.spec.two_phase)
+    first = None
+    if parts:
+        first = _first_phase(prepared, context, max(parts, tasks_for(rows)))
+        method, start = "second phase", first.cuts
+    table = prepared.coded.select(*context.schema.names)
+    if rows > counting.TASK_ROWS:
+        weighted, tasks = context.schema.weighted, tasks_for(rows)
+        dealt = table.map_tasks(partial(_deal_by_value, context, tasks), weighted(_TASK))
+        table = dealt.shuffle(to=_TASK, partitions=tasks).map_tasks(partial(_collapse, context), weighted()).cache()
+        rows = table.count()
+    if rows <= counting.TASK_ROWS:
+        in_one = table.shuffle(to=_to_first, partitions=1)
+        (outcome,) = in_one.summarize_tasks(partial(_search_in_task, context, method, start))
+        assert outcome is not None
+    else:
+        gains = _gains_by_job(table, context) if prepared.spec.score == "information" else None
+        ask, may_fail = partial(_ask_by_job, table, rows, context), prepared.spec.may_withhold(prepared.rows)
+        outcome = _carry_out(Search(context.trees, ask, may_fail, prepared.leaf_rows(), gains), method, start)
+    return outcome._replace(method=first.method) if first else outcome
+
+
+def _carry_out(search: Search, method: str, start: Cuts | None) -> Outcome:
+    if method != "second phase":
+        return search.run(method, start)
+    # With suppression or t-closeness, what is valid in each part need not be so in the whole.
+    return search.top_down(search.run("bug", start).cuts)
+
+
+def _first_phase(prepared: Prepared, context: _Context, parts: int) -> Outcome:
+    dealt = prepared.coded.select(*context.schema.names).shuffle(to=partial(_in_turn, parts), partitions=parts)
+    found = dealt.summarize_tasks(partial(_search_in_task, context, prepared.spec.method, None)).collect()
+    outcomes = [outcome for outcome in found if outcome] or [Outcome(cutting.roots(context.trees), 0, "tds")]
+    return Outcome(cutting.most_general([outcome.cuts for outcome in outcomes]), 0, outcomes[0].method)
+
+
+def _in_turn(parts: int, batch: RecordBatch) -> Vector:
+    return np.random.default_rng(mf.context().seed).permutation(batch.num_rows) % parts
+
+
+def _to_first(batch: RecordBatch) -> Vector:
+    return np.zeros(batch.num_rows, np.int32)
+
+
+def _search_in_task(context: _Context, method: str, start: Cuts | None, batches: Iterator[RecordBatch]) -> Outcome | None:
+    """None for a part of the first phase that fails the models even as one class, and so has nothing to tell."""
+    rows, trees = next(context.rows(batches), None), context.trees
+    if rows is None or not context.models.passes(np.zeros(rows.length, np.int64), 1, rows)[0]:
+        return None
+    leaf_rows = [totals(codes, rows.weights, len(tree.values)) for tree, codes in zip(trees, rows.quasi, strict=True)]
+    gains = None
+    if context.spec.score == "information":
+        gains = list(map(cutting.information_gains, trees, _by_column(rows)))
+    may_fail = context.spec.may_withhold(int(rows.weights.sum()))
+    return _carry_out(Search(trees, _Local(rows, trees, context.models), may_fail, leaf_rows, gains), method, start)
+
+
+class _Local(NamedTuple):
+    rows: Rows
+    trees: Sequence[Hierarchy]
+    models: Models
+
+    def __call__(self, questions: Sequence[Question]) -> list[Answer]:
+        rows = _at_least_general(self.rows, self.trees, questions)
+        return cutting.answered(rows, self.trees, self.models, questions)
+
+
+def _at_least_general(rows: Rows, trees: Sequence[Hierarchy], questions: Sequence[Question]) -> Rows:
+    """Collapses the rows that no question tells apart, which spares each question most of its work."""
+    finest = (np.min(cuts, axis=0) for cuts in zip(*(question.cuts for question in questions), strict=True))
+    return cutting.generalized(rows, [tree.starts[cut] for tree, cut in zip(trees, finest, strict=True)]).collapsed()[0]
+
+
+def _by_column(rows: Rows) -> list[Rows]:
+    return [rows._replace(quasi=codes[None]).collapsed()[0] for codes in rows.quasi]
+
+
+def _deal_by_value(context: _Context, tasks: int, batches: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
+    for rows in context.rows(batches, counting.TASK_ROWS):
+        yield rows.batch(context.schema, task=spread([*rows.quasi, *rows.sensitive], tasks))
+
+
+def _collapse(context: _Context, batches: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
+    return (rows.batch(context.schema) for rows in context.rows(batches))
+
+
+def _gains_by_job(table: mf.Table, context: _Context) -> list[Vector]:
+    found = table.summarize_tasks(partial(_count_columns, context))
+    counts = [next(combined(parts)) for parts in zip(*filter(None, found), strict=True)]
+    return list(map(cutting.information_gains, context.trees, counts))
+
+
+def _count_columns(context: _Context, batches: Iterator[RecordBatch]) -> list[Rows]:
+    return [column for rows in context.rows(batches) for column in _by_column(rows)]
+
+
+def _ask_by_job(table: mf.Table, rows: int, context: _Context, questions: Sequence[Question]) -> list[Answer]:
+    shared, tasks = mf.broadcast(questions), tasks_for(rows * len(questions))
+    classes = table.map_tasks(partial(_deal_by_class, context, shared, tasks), context.schema.weighted(_QUESTION, _TASK))
+    answers: list[Answer] = [{} for _ in questions]
+    for found in classes.shuffle(to=_TASK, partitions=tasks).summarize_tasks(partial(_answer, context, shared)):
+        for number, answer in found.items():
+            known = answers[number]
+            answers[number] = {column: own.merged(known[column]) if known else own for column, own in answer.items()}
+    return answers
+
+
+def _deal_by_class(
+    context: _Context, questions: mf.Broadcast[Sequence[Question]], tasks: int, batches: Iterator[RecordBatch]
+) -> Iterator[RecordBatch]:
+    for rows in context.rows(batches, counting.TASK_ROWS):
+        rows = _at_least_general(rows, context.trees, questions.value)
+        for number, question in enumerate(questions.value):
+            own = cutting.generalized(rows, question.cuts).collapsed()[0]
+            yield own.batch(context.schema, question=np.full(own.length, number), task=spread(own.quasi, tasks))
+
+
+def _answer(
+    context: _Context, questions: mf.Broadcast[Sequence[Question]], batches: Iterator[RecordBatch]
+) -> dict[int, Answer]:
+    numbered = context.schema._replace(quasi=[_QUESTION, *context.schema.quasi])
+    answers = {}
+    for rows in combined(Rows.of(batch, numbered) for batch in batches):
+        for number in np.unique(rows.quasi[0]).tolist():
+            own, columns = rows.at(np.flatnonzero(rows.quasi[0] == number)), questions.value[number].columns
+            answers[number] = cutting.statistics(own._replace(quasi=own.quasi[1:]), columns, context.trees, context.models)
+    return answers
+
+
+def labelled(prepared: Prepared, models: Models, outcome: Outcome) -> mf.Table:
+    context, coding = _Context(prepared.shared, models, prepared.spec), prepared.coding
+    table = prepared.coded.map_batches(partial(_generalize, context, mf.broadcast(outcome.cuts)), coding.coded_schema())
+    if outcome.failing_rows:
+        by_class = table.shuffle(coding.schema.quasi).sort_within_tasks(*coding.schema.quasi)
+        table = by_class.map_tasks(partial(_withhold, context), coding.coded_schema())
+    return table.map_tasks(partial(_label, context), coding.released)
+
+
+def _generalize(context: _Context, cuts: mf.Broadcast[Cuts], batch: RecordBatch) -> RecordBatch:
+    for place, cut in enumerate(cuts.value):
+        batch = batch.set_column(place, batch.field(place), arrow(cut[numbers(batch.column(place))].astype(np.int32)))
+    return batch
+
+
+def _withhold(context: _Context, batches: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
+    schema = context.schema
+    with tables.Spool(context.coding.value.coded_schema(), batches) as spool:
+        classes = Classes(schema.quasi, lambda batch: [numbers(batch[name]) for name in schema.sensitive])
+        sizes, passes, start = [np.zeros(0, np.int64)], [np.zeros(0, bool)], 0
+        for own, count, rows in classes.of(spool):
+            sizes.append(totals(own, rows.weights, count))
+            passes.append(context.models.passes(own, count, rows))
+        ends, is_kept = np.cumsum(np.concatenate(sizes)), np.concatenate(passes)
+        for batch in spool:
+            of_rows = np.searchsorted(ends, start + np.arange(batch.num_rows), "right")
+            yield batch.take(arrow(np.flatnonzero(is_kept[of_rows])))
+            start += batch.num_rows
+
+
+def _label(context: _Context, batches: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
+    labels = [label_array(tree.node_labels) for tree in context.trees]
+    for batch in batches:
+        yield context.coding.value.release(batch, [own.take(batch.column(place)) for place, own in enumerate(labels)])

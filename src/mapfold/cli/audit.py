@@ -1,0 +1,35 @@
+"""mapfold audit: prints a table's k, l and t, and its risks."""
+
+from __future__ import annotations
+
+from mapfold import anonymize as api
+from mapfold.cli import privacy
+from mapfold.cli.tables import running
+from mapfold.log import log_line
+from mapfold.report.markup import amount
+
+
+def main(arguments: list[str]) -> int:
+    description = "Measure how well a table hides the people in it. Exit with 1 if it fails a model that you give."
+    example = "mapfold audit release/ --quasi age,zip,sex --sensitive diagnosis -k 10"
+    parser = privacy.privacy_parser("audit", "INPUT... --quasi COLS [options]", description, example)
+    privacy.add_model_options(parser)
+    parser.add_argument("--original", metavar="INPUT", action="append", help="the table before it was anonymized")
+    privacy.add_common_options(parser)
+    given = parser.parse_intermixed_args(arguments)
+    from mapfold.anonymize.wording import figures
+
+    with running(given):
+        found = api.audit(
+            privacy.opener(given.inputs, given),
+            original=given.original and privacy.opener(given.original, given),
+            hierarchy=dict(given.hierarchy or ()),
+            **{"quasi": ()} | privacy.keywords(given),
+        )
+    shown = figures(found)
+    width = max(len(figure.name) for figure in shown)
+    print(f"{amount(found.rows, 'row')} in {found.classes:,} class{'es' * (found.classes != 1)}")
+    print(*(f"  {name:<{width}} {value:>9}  {meaning}" for name, value, meaning, _ in shown), sep="\n")
+    for model, rows in found.unmet.items():
+        log_line(f"mapfold: {model} is not met, in classes with {amount(rows, 'row')}")
+    return int(bool(found.unmet))
