@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anonymizing
 import clusters
 import hadoop_files
 import image_bundles
@@ -36,6 +37,9 @@ SUITES = {
     "tpch-spark": sql_tables.tpch_spark,
     "indexed": sql_tables.indexed,
     "large-grouping": sql_tables.large_grouping,
+    "adult": anonymizing.adult,
+    "anonymize-scale": anonymizing.scale,
+    "anonymize-curves": anonymizing.curves,
 }
 
 

@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from browser import measured
 
 import mapfold as mf
 from mapfold.report.page import page
@@ -153,37 +154,19 @@ def test_every_field_is_documented(report):
     assert {field for field in fields if f"`{field}`" not in documented} == set()
 
 
-# The page runs no script, so a page around it does the measuring.
-PROBE = """<!doctype html><meta charset="utf-8"><body><script>
-function measure(frame) {
-  const page = frame.contentDocument, all = selector => [...page.querySelectorAll(selector)];
-  const style = element => frame.contentWindow.getComputedStyle(element);
-  document.body.textContent = JSON.stringify({
-    text: page.body.innerText,
-    foreign: all("img, script, link, iframe").length,
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    brightness: Number(style(page.body).backgroundColor.match(/\\d+/)[0]),
-    thinnest: Math.min(...all(".lanes rect").map(bar => bar.getBoundingClientRect().width)),
-    looks: Object.fromEntries(all(".lanes rect").map(b => [b.classList.value, style(b).fill + style(b).stroke])),
-  });
-}
-</script><iframe width="%d" height="800" onload="measure(this)" srcdoc="%s"></iframe>"""
+PROBE = """{
+  text: page.body.innerText,
+  foreign: all("img, script, link, iframe").length,
+  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+  brightness: Number(style(page.body).backgroundColor.match(/\\d+/)[0]),
+  thinnest: Math.min(...all(".lanes rect").map(bar => bar.getBoundingClientRect().width)),
+  looks: Object.fromEntries(all(".lanes rect").map(b => [b.classList.value, style(b).fill + style(b).stroke])),
+}"""
 
 
 @pytest.fixture
 def measure(tmp_path):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("chromium is not on PATH")
-
-    def run(text, width, dark):
-        (tmp_path / "probe.html").write_text(PROBE % (width, html.escape(text)), encoding="utf-8")
-        flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-        flags += ["--disable-background-networking", "--disable-component-update"]
-        flags += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--blink-settings=preferredColorScheme={int(not dark)}"]
-        flags += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", (tmp_path / "probe.html").as_uri()]
-        done = subprocess.run([chromium, *flags], capture_output=True, encoding="utf-8", timeout=120, check=True)
-        return json.loads(html.unescape(re.search("<body>(.*)</body>", done.stdout, re.DOTALL)[1]))
-
-    return run
+    return lambda text, width, dark: measured(text, PROBE, tmp_path, width, dark)
 
 
 @pytest.mark.integration

@@ -56,10 +56,14 @@ def audit(
             if original is not None:
                 before = measuring.risks(raw.table, spec.quasi, books, wanted)
                 loss = measuring.loss_of(source.table, prepared.shared, whole.rows)
-            title = f"The table does not meet {', '.join(after.unmet)}" if after.unmet else f"The table has k = {after.k}"
+            title = (
+                f"The table does not meet {', '.join(after.unmet)}" if after.unmet else f"The table has k = {after.k}"
+            )
             facts = {"Quasi-identifiers": ", ".join(spec.quasi), "Sensitive": ", ".join(spec.sensitive) or "none"}
             curve = releasing.loss_by_k(prepared, {})
-            write_report(Path(report), Findings(title, before, after, loss, curve, None, "mondrian, for k alone", facts))
+            write_report(
+                Path(report), Findings(title, before, after, loss, curve, None, "mondrian, for k alone", facts)
+            )
         return after
 
 

@@ -83,7 +83,9 @@ class Coding(NamedTuple):
 
     def coded_schema(self, *others: str) -> Schema:
         carried = [(coded, self.released.field(name).type) for name, coded in self.carried_as.items()]
-        return pa.schema([*((name, pa.int32()) for name in self.schema.names), *carried, *((n, pa.int64()) for n in others)])
+        return pa.schema(
+            [*((name, pa.int32()) for name in self.schema.names), *carried, *((n, pa.int64()) for n in others)]
+        )
 
     def encode(self, batch: RecordBatch) -> RecordBatch:
         columns = [arrow(book.encode(batch)) for book in (*self.quasi, *self.sensitive)]

@@ -52,7 +52,9 @@ def statistics(rows: Rows, columns: Iterable[int], trees: Sequence[Hierarchy], m
     classes, count = group(list(rows.quasi))
     sizes, passes = totals(classes, rows.weights, count), models.passes(classes, count, rows)
     nodes = rows.quasi.take(members(classes, count), axis=1)
-    costs = sum((tree.cost(tree.sizes) * LOSS_UNIT).astype(np.int64)[own] for tree, own in zip(trees, nodes, strict=True))
+    costs = sum(
+        (tree.cost(tree.sizes) * LOSS_UNIT).astype(np.int64)[own] for tree, own in zip(trees, nodes, strict=True)
+    )
     losses = sizes * np.where(passes, costs, len(trees) * LOSS_UNIT)
     answer = {}
     for column in columns:

@@ -77,7 +77,9 @@ def _distinct_in_task(batches: Iterator[RecordBatch]) -> object:
     return pa.Table.from_batches(held).group_by(held[0].schema.names, use_threads=False).aggregate([]) if held else None
 
 
-def _find_fits(coding: mf.Broadcast[Coding], shared: mf.Broadcast[_Boxes], batches: Iterator[RecordBatch]) -> dict[int, Fit]:
+def _find_fits(
+    coding: mf.Broadcast[Coding], shared: mf.Broadcast[_Boxes], batches: Iterator[RecordBatch]
+) -> dict[int, Fit]:
     new, best = shared.value, dict[int, Fit]()
     for batch in batches:
         old = _Boxes.of(coding.value, batch)

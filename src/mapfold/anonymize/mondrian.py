@@ -16,6 +16,7 @@ from mapfold.anonymize.domains import Domain
 from mapfold.anonymize.models import Models
 
 _MOST_JOINS = 4  # Branches that a failing pool may swallow. With k and distinct l, one is always enough.
+_FEW_CLASSES = 6
 
 
 class View(NamedTuple):
@@ -93,11 +94,13 @@ def _by_branches(view: View, count: int, domain: Domain, models: Models) -> tupl
 
 
 def _by_halves(view: View, count: int, domain: Domain, models: Models) -> tuple[Vector, Vector]:
-    """At the code that leaves the sides most equal."""
+    """At the code that leaves the sides most equal. But 15 and 15 would be two classes of 10, where 10 and 20 are three."""
     owners, codes, pair_of = pairs(view.groups, view.codes)
     sizes = totals(pair_of, view.rows.weights, len(owners))
-    imbalance = np.abs(2 * running_totals(owners, sizes, count) - totals(owners, sizes, count)[owners])
-    best = lowest(owners, imbalance * len(owners) + np.arange(len(owners)), count) % len(owners)
+    below, whole, k = running_totals(owners, sizes, count), totals(owners, sizes, count)[owners], models.k
+    wastes_a_class = (whole < _FEW_CLASSES * k) & (below // k + (whole - below) // k < whole // k)
+    penalty = np.where(np.minimum(below, whole - below) < k, 2, wastes_a_class) * whole + np.abs(2 * below - whole)
+    best = lowest(owners, penalty * len(owners) + np.arange(len(owners)), count) % len(owners)
     sides = (view.codes > codes[best][view.groups]).astype(np.int64)
     # A group gets here only with two codes or more, and so neither side is empty.
     return models.passes(2 * view.groups + sides, 2 * count, view.rows).reshape(count, 2).all(axis=1), sides

@@ -59,7 +59,9 @@ def page(findings: Findings) -> str:
         "Loss against k": list(_curve(findings)),
         "Columns": [table(("Role", "Columns"), findings.facts.items(), ("whole", ""))],
     }
-    header = tag("header", note(f"mapfold {VERSION}"), tag("h1", findings.title), class_="bad" * bool(findings.after.unmet))
+    header = tag(
+        "header", note(f"mapfold {VERSION}"), tag("h1", findings.title), class_="bad" * bool(findings.after.unmet)
+    )
     shown = (
         tag("section", tag("h2", name), *parts, id=name.lower().replace(" ", "-"))
         for name, parts in sections.items()

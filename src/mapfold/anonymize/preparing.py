@@ -111,7 +111,9 @@ class Prepared:
             counts = self._counts[book.name]
             codes, weights = book.codes[: len(counts)], np.array(list(counts.values()))
             one_class = np.zeros(len(counts), np.int64)
-            verdicts = models._replace(distributions=[whole]).verdicts(one_class, 1, Rows(one_class, codes[None], weights))
+            verdicts = models._replace(distributions=[whole]).verdicts(
+                one_class, 1, Rows(one_class, codes[None], weights)
+            )
             if unmet := [name for name, passes in verdicts.items() if not passes[0]]:
                 distinct = len(set(codes.tolist()))
                 raise UnmetRequest(

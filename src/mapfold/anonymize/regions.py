@@ -50,7 +50,10 @@ def _regions_of(rounds: Sequence[_Round], quasi: Vector) -> Vector:
 
 def labelled(prepared: Prepared, models: Models) -> mf.Table:
     rounds: list[_Round] = []
-    sizes, whole = np.array([prepared.rows]), dict[int, list[Value]]()  # `whole` has the large regions that are classes.
+    sizes, whole = (
+        np.array([prepared.rows]),
+        dict[int, list[Value]](),
+    )  # `whole` has the large regions that are classes.
     while len(large := np.setdiff1d(np.flatnonzero(sizes > counting.TASK_ROWS), list(whole))):
         prepared.keep()
         sizes = _divide(prepared, models, rounds, large.astype(np.int64), sizes, whole)
@@ -63,7 +66,12 @@ def labelled(prepared: Prepared, models: Models) -> mf.Table:
 
 
 def _divide(
-    prepared: Prepared, models: Models, rounds: list[_Round], large: Vector, sizes: Vector, whole: dict[int, list[Value]]
+    prepared: Prepared,
+    models: Models,
+    rounds: list[_Round],
+    large: Vector,
+    sizes: Vector,
+    whole: dict[int, list[Value]],
 ) -> Vector:
     """Adds a round, and gives the regions' new sizes."""
     place_of = np.full(len(sizes), -1)
@@ -76,7 +84,9 @@ def _divide(
     sides = [np.zeros(view.rows.length, np.int64) for view in views]
     chosen = mondrian.divide(views, len(large), prepared.domains, models, sides, 0)
     if (chosen < 0).any():
-        labels = [d.labels(view.groups, len(large), view.codes) for d, view in zip(prepared.domains, views, strict=True)]
+        labels = [
+            d.labels(view.groups, len(large), view.codes) for d, view in zip(prepared.domains, views, strict=True)
+        ]
         for place in np.flatnonzero(chosen < 0).tolist():
             whole[int(large[place])] = [texts[places[place]] for texts, places in labels]
     deciding = [

@@ -43,13 +43,15 @@ class Search(NamedTuple):
     leaf_rows: Sequence[Vector]  # For each column, how many rows have each value.
     gains: Sequence[Vector] | None  # For the papers' scores. Without them, moves are scored by loss of detail.
 
-    def run(self, method: str, start: Cuts | None = None) -> Outcome:
+    def run(self, method: str) -> Outcome:
         """The roots must be valid."""
         if method == "hybrid":
             method = "bug" if self._failing(self._balance_point()) <= self.may_fail else "tds"
         if method == "tds":
-            return self.top_down(start or cutting.roots(self.trees))
-        return self.bottom_up(start or cutting.leaves(self.trees))
+            return self.top_down(cutting.roots(self.trees))
+        found = self.bottom_up(cutting.leaves(self.trees))
+        # Later moves often make earlier ones needless. The papers' method stops here all the same.
+        return found if self.gains else self.top_down(found.cuts)._replace(method=method)
 
     def top_down(self, cuts: Cuts) -> Outcome:
         """From valid cuts."""

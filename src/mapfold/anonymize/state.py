@@ -70,7 +70,10 @@ class State(NamedTuple):
                 raise mf.InputError(f"the state in {folder} has format {saved['format']}, and this reads {FORMAT}")
             return cls(
                 spec_of(saved["spec"]),
-                {name: Scheme(kind, tree, rule and Rule(*rule)) for name, (kind, tree, rule) in saved["schemes"].items()},
+                {
+                    name: Scheme(kind, tree, rule and Rule(*rule))
+                    for name, (kind, tree, rule) in saved["schemes"].items()
+                },
                 {name: dict(counts) for name, counts in saved["wholes"].items()},
                 saved["cuts"],
                 saved["key_check"],

@@ -28,6 +28,7 @@ from mapfold.anonymize.spec import Spec
 from mapfold.tables.arrow import RecordBatch
 
 _QUESTION, _TASK = "question", "task"
+_SECOND_PHASE = "second phase"
 
 
 class _Context(NamedTuple):
@@ -58,7 +59,7 @@ def find_cuts(prepared: Prepared, models: Models, start: Cuts | None = None) -> 
     first = None
     if parts:
         first = _first_phase(prepared, context, max(parts, tasks_for(rows)))
-        method, start = "second phase", first.cuts
+        method, start = _SECOND_PHASE, first.cuts
     table = prepared.coded.select(*context.schema.names)
     if rows > counting.TASK_ROWS:
         weighted, tasks = context.schema.weighted, tasks_for(rows)
@@ -77,10 +78,11 @@ def find_cuts(prepared: Prepared, models: Models, start: Cuts | None = None) -> 
 
 
 def _carry_out(search: Search, method: str, start: Cuts | None) -> Outcome:
-    if method != "second phase":
-        return search.run(method, start)
-    # With suppression or t-closeness, what is valid in each part need not be so in the whole.
-    return search.top_down(search.run("bug", start).cuts)
+    if start is None:
+        return search.run(method)
+    # Even a first phase may need this: with suppression or t-closeness, what is valid in parts need not be in the whole.
+    valid = search.bottom_up(start)
+    return search.top_down(valid.cuts) if method == _SECOND_PHASE else valid
 
 
 def _first_phase(prepared: Prepared, context: _Context, parts: int) -> Outcome:
@@ -98,7 +100,9 @@ def _to_first(batch: RecordBatch) -> Vector:
     return np.zeros(batch.num_rows, np.int32)
 
 
-def _search_in_task(context: _Context, method: str, start: Cuts | None, batches: Iterator[RecordBatch]) -> Outcome | None:
+def _search_in_task(
+    context: _Context, method: str, start: Cuts | None, batches: Iterator[RecordBatch]
+) -> Outcome | None:
     """None for a part of the first phase that fails the models even as one class, and so has nothing to tell."""
     rows, trees = next(context.rows(batches), None), context.trees
     if rows is None or not context.models.passes(np.zeros(rows.length, np.int64), 1, rows)[0]:
@@ -152,7 +156,9 @@ def _count_columns(context: _Context, batches: Iterator[RecordBatch]) -> list[Ro
 
 def _ask_by_job(table: mf.Table, rows: int, context: _Context, questions: Sequence[Question]) -> list[Answer]:
     shared, tasks = mf.broadcast(questions), tasks_for(rows * len(questions))
-    classes = table.map_tasks(partial(_deal_by_class, context, shared, tasks), context.schema.weighted(_QUESTION, _TASK))
+    classes = table.map_tasks(
+        partial(_deal_by_class, context, shared, tasks), context.schema.weighted(_QUESTION, _TASK)
+    )
     answers: list[Answer] = [{} for _ in questions]
     for found in classes.shuffle(to=_TASK, partitions=tasks).summarize_tasks(partial(_answer, context, shared)):
         for number, answer in found.items():
@@ -179,7 +185,9 @@ def _answer(
     for rows in combined(Rows.of(batch, numbered) for batch in batches):
         for number in np.unique(rows.quasi[0]).tolist():
             own, columns = rows.at(np.flatnonzero(rows.quasi[0] == number)), questions.value[number].columns
-            answers[number] = cutting.statistics(own._replace(quasi=own.quasi[1:]), columns, context.trees, context.models)
+            answers[number] = cutting.statistics(
+                own._replace(quasi=own.quasi[1:]), columns, context.trees, context.models
+            )
     return answers
 
 

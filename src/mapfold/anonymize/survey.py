@@ -55,7 +55,7 @@ def _survey_task(names: Sequence[str], with_digest: bool, batches: Iterator[Reco
                 with tables.Spool(batch.schema, [batch]) as spool:
                     connection.register("rows", spool)
                     query = f"SELECT sum(md5_number_lower(concat_ws(chr(31), {', '.join(cells)}))) FROM rows"
-                    digest += connection.sql(query).fetchone()[0]
+                    digest += connection.execute(query).fetchall()[0][0]
     return Survey(rows, counts, digest)
 
 

@@ -1,0 +1,23 @@
+"""Every method gives a release that an independent checker accepts, on every backend, and the same one."""
+
+import pytest
+from privacy_checker import QUASI, check_release, load, people, save
+
+from mapfold.anonymize import add, anonymize, counting
+
+OPTIONS = {"quasi": QUASI, "sensitive": ["illness"], "keep": ["id"], "k": 6, "t": 0.45, "suppress": 0.04}
+METHODS = [{"method": name} for name in ("mondrian", "cluster", "tds", "bug")] + [{"method": "hybrid", "two_phase": 2}]
+
+
+def test_every_method(make_engine, backend, tmp_path, monkeypatch):
+    rows, later = people(400, 1), people(60, 2, first=400)
+    source = save(tmp_path / "people.csv", rows)
+    with make_engine(split_size="8kB", **backend):
+        for number, method in enumerate(METHODS):
+            anonymize(source, tmp_path / f"out-{number}", **OPTIONS, **method)
+            check_release(load(tmp_path / f"out-{number}"), rows, **OPTIONS)
+        monkeypatch.setattr(counting, "TASK_ROWS", 150)
+        anonymize(source, tmp_path / "in-rounds", state=tmp_path / "state", **OPTIONS)
+        assert load(tmp_path / "in-rounds") == load(tmp_path / "out-0")
+        add(save(tmp_path / "later.csv", later), tmp_path / "added", state=tmp_path / "state")
+        check_release(load(tmp_path / "added"), later, rows, **OPTIONS)
