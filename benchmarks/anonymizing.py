@@ -14,7 +14,7 @@ from pyarrow import csv
 ADULT = Path(__file__).parents[2] / "shared/data/adult"
 ADULT_QUASI = "sex,age,race,marital-status,education,native-country,workclass,occupation"
 QUASI = "age,sex,zip,education,marital"
-GRID_QUASI = "a,b,c,d"
+GRID_QUASI = "a,b,c"
 K = 10
 
 
@@ -73,7 +73,7 @@ def scale(options, rows=10_000_000):
 def curves(options):
     path, files = _grid(options.work)
     print("\nSeconds against k\n\n| k | tds | bug | hybrid | Hybrid against the faster |\n|---:|---:|---:|---:|---:|")
-    for k in (2, 20, 200, 2_000, 20_000):
+    for k in (2, 10, 100, 1_000, 20_000):
         command = [*_anonymize(path, GRID_QUASI, k, options), *files]
         contenders = {method: [*command, "--method", method] for method in ("tds", "bug", "hybrid")}
         figures = compare(contenders, options.output, options.rounds, partial(_meets, GRID_QUASI, k))
@@ -115,9 +115,9 @@ def _people(work, count):
 
 def _grid(work):
     """Even values under binary hierarchies, so that k moves the answer all the way from the leaves to the roots."""
-    depths, path = dict(zip(GRID_QUASI.split(","), (4, 4, 4, 3), strict=True)), work / "grid.csv"
+    depths, path = dict.fromkeys(GRID_QUASI.split(","), 5), work / "grid.csv"
     draw = np.random.default_rng(0)
-    csv.write_csv(pa.table({name: draw.integers(2**depth, size=300_000) for name, depth in depths.items()}), path)
+    csv.write_csv(pa.table({name: draw.integers(2**depth, size=400_000) for name, depth in depths.items()}), path)
     for name, depth in depths.items():
         lines = ([str(n), *(f"{n >> up}/{up}" for up in range(1, depth)), "*"] for n in range(2**depth))
         (work / f"grid-{name}.csv").write_text("".join(";".join(line) + "\n" for line in lines))

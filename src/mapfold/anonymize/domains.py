@@ -23,6 +23,7 @@ Runs = list[tuple[int, int]]  # Of codes: the first, and the one after the last.
 
 EVERYTHING = "*"
 _MISSING = "missing"
+_REMEMBERED_LABELS = 50_000
 _RANGE = re.compile(rf"(?:\[(.+), (.+)\]|(.+?))( or {_MISSING})?")
 _MEMBER = re.compile(r'"(?:[^"\\]|\\.)*"|[^, ][^,]*')
 
@@ -58,9 +59,16 @@ class Domain(ABC):
     def labels(self, groups: Vector, count: int, codes: Vector) -> tuple[list[Value], Vector]:
         """Some labels, and the place of each group's among them."""
 
-    @abstractmethod
     def meaning(self, label: Value) -> Runs:
         """The values that a reader would take a label to cover. It may come from a release of other rows."""
+        if (runs := self._meanings.get(label)) is None:
+            if len(self._meanings) == _REMEMBERED_LABELS:
+                self._meanings.clear()
+            runs = self._meanings[label] = self._read(label)
+        return runs
+
+    @abstractmethod
+    def _read(self, label: Value) -> Runs: ...
 
     @abstractmethod
     def coordinates(self, codes: Vector) -> Vector:
@@ -72,6 +80,10 @@ class Domain(ABC):
 
     def _key(self, value: Value) -> Any:
         return value if value is None else sort_key(self.kind, value)
+
+    @cached_property
+    def _meanings(self) -> dict[Value, Runs]:
+        return {}
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
@@ -119,7 +131,7 @@ class Ranges(Domain):
         span = self.values[low] if low == high else f"[{self.values[low]}, {self.values[high]}]"
         return f"{span} or {_MISSING}" if has_missing else span
 
-    def meaning(self, label: Value) -> Runs:
+    def _read(self, label: Value) -> Runs:
         missing = [(self._present, len(self.values))]
         if label is None or label == EVERYTHING:
             return runs_of(missing if label is None else [(0, len(self.values))])
@@ -163,7 +175,7 @@ class Sets(Domain):
         places = np.array([seen.setdefault(tuple(listed[start:end]), len(seen)) for start, end in edges])
         return [set_label([self.values[code] for code in chosen]) for chosen in seen], places
 
-    def meaning(self, label: Value) -> Runs:
+    def _read(self, label: Value) -> Runs:
         values = [label]
         if label not in self._codes and label == EVERYTHING:
             return [(0, len(self.values))]

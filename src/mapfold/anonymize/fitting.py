@@ -64,17 +64,17 @@ def under_earlier_labels(prepared: Prepared, table: mf.Table, earlier: mf.Table)
 
 
 def distinct_labels(table: mf.Table, quasi: Sequence[str]) -> mf.Table:
+    """Within each task, which holds whole classes and neighbouring ones. Labels that two tasks share come twice."""
     labels = table.select(*quasi)
-    return labels.map_batches(_distinct, labels.schema).shuffle(quasi).map_tasks(_distinct_in_task, labels.schema)
+    return labels.map_tasks(_distinct, labels.schema)
 
 
-def _distinct(batch: RecordBatch) -> object:
-    return _distinct_in_task(iter([batch]))
-
-
-def _distinct_in_task(batches: Iterator[RecordBatch]) -> object:
-    held = list(batches)
-    return pa.Table.from_batches(held).group_by(held[0].schema.names, use_threads=False).aggregate([]) if held else None
+def _distinct(batches: Iterator[RecordBatch]) -> list[RecordBatch]:
+    held: list[RecordBatch] = []
+    for batch in batches:
+        rows = pa.Table.from_batches([*held, batch])
+        held = rows.group_by(batch.schema.names, use_threads=False).aggregate([]).to_batches()
+    return held
 
 
 def _find_fits(
@@ -83,7 +83,9 @@ def _find_fits(
     new, best = shared.value, dict[int, Fit]()
     for batch in batches:
         old = _Boxes.of(coding.value, batch)
-        for inner, outer in _nested(new, old, np.arange(new.low.shape[1]), np.arange(batch.num_rows)):
+        is_near = (new.low >= old.low.min(axis=1)[:, None]) & (new.high <= old.high.max(axis=1)[:, None])
+        near = np.flatnonzero(is_near.all(axis=0))
+        for inner, outer in _nested(new, old, near, np.arange(batch.num_rows)) if len(near) else ():
             covering = old.runs_of(outer)
             if all(map(_is_within, new.runs_of(inner), covering)):
                 sizes = (sum(end - start for start, end in runs) for runs in covering)

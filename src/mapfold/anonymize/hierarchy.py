@@ -62,7 +62,7 @@ class Hierarchy(Domain):
         nodes, places = ranks(self._cover(lowest(groups, codes, count), highest(groups, codes, count)))
         return [self.node_labels[node] for node in nodes.tolist()], places
 
-    def meaning(self, label: Value) -> Runs:
+    def _read(self, label: Value) -> Runs:
         """A label that recurs at several levels could be any of those nodes."""
         nodes = self._nodes.get(label, [len(self.sizes) - 1] * (label == EVERYTHING))
         return runs_of((int(self.starts[node]), int(self.starts[node] + self.sizes[node])) for node in nodes)

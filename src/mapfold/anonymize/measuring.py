@@ -12,7 +12,6 @@ import mapfold as mf
 from mapfold.anonymize.classes import Classes
 from mapfold.anonymize.coding import Codebook, Coding, counts_of, text
 from mapfold.anonymize.counting import Rows, Vector, arrow, numbers, totals
-from mapfold.anonymize.kinds import Value
 from mapfold.anonymize.models import Models, Tally
 from mapfold.anonymize.results import Audit, Disclosure
 from mapfold.tables.arrow import RecordBatch, pa
@@ -69,16 +68,13 @@ class LossMeter:
         self.rows = 0
         self.others = [0] * len(coding.domains)
         self._coding = coding
-        self._known: list[dict[Value, int]] = [{} for _ in coding.domains]
 
     def add(self, batch: RecordBatch) -> None:
         self.rows += batch.num_rows
         for column, (book, domain) in enumerate(zip(self._coding.quasi, self._coding.domains, strict=True)):
-            known = self._known[column]
             for label, count in counts_of(batch[book.name]).items():
-                if label not in known:  # One that cannot be understood tells nothing.
-                    known[label] = sum(end - start for start, end in domain.meaning(label)) or len(domain.values)
-                self.others[column] += (known[label] - 1) * count
+                covered = sum(end - start for start, end in domain.meaning(label))
+                self.others[column] += ((covered or len(domain.values)) - 1) * count  # One unknown tells nothing.
 
 
 def loss_by_column(coding: Coding, others: Sequence[int], released: int, rows: int) -> dict[str, float]:
