@@ -87,7 +87,8 @@ def _anonymize(path, quasi, k, options):
 
 def _meets(quasi, k, output, name):
     columns = ", ".join(f'"{column}"' for column in quasi.split(","))
-    sizes = f"SELECT count(*) AS size FROM read_csv('{output}/part-*', all_varchar = true, header = true) GROUP BY {columns}"
+    rows = f"read_csv('{output}/part-*', all_varchar = true, header = true)"
+    sizes = f"SELECT count(*) AS size FROM {rows} GROUP BY {columns}"
     if duckdb.sql(f"SELECT min(size) FROM ({sizes})").fetchone()[0] < k:
         raise SystemExit(f"the release of {name} has a class of fewer than {k} rows")
 

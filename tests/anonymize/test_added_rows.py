@@ -89,6 +89,8 @@ def test_refusals_and_repeats_change_nothing(release, add_rows, tmp_path):
             add_rows(rows)
     for rows in (first, random.Random(1).sample(later, len(later))):
         assert add_rows(rows)[1].path is None
+    with pytest.raises(mf.OutputError, match="new folder of its own"):
+        add_rows(people(20, 3, first=300), "release-0")
     with pytest.raises(mf.OutputError, match="not empty"):
         release(first, state=tmp_path / "state", **OPTIONS)
     with state.claimed(tmp_path / "state", is_new=False), pytest.raises(mf.OutputError, match="another run"):

@@ -100,7 +100,8 @@ import glob, json, pandas
 from pycanon.anonymity import k_anonymity, l_diversity, t_closeness
 tables = [pandas.read_csv(path, dtype=dict.fromkeys({QUASI}, str)) for path in glob.glob("checked-*.csv")]
 roles = {QUASI}, ["illness", "income"]
-print(json.dumps([[int(k_anonymity(t, roles[0])), int(l_diversity(t, *roles)), t_closeness(t, *roles)] for t in tables]))
+found = [[int(k_anonymity(t, roles[0])), int(l_diversity(t, *roles)), t_closeness(t, *roles)] for t in tables]
+print(json.dumps(found))
 """
     found = json.loads(subprocess.run([python, "-c", script], cwd=tmp_path, capture_output=True, check=True).stdout)
     assert len(found) == len(METHODS)

@@ -84,7 +84,7 @@ def test_a_request_that_cannot_be_met_writes_nothing(release, tmp_path, monkeypa
 def test_the_last_check_stops_a_faulty_method(make_engine, tmp_path, monkeypatch):
     monkeypatch.setattr(mondrian, "refine", lambda rows, *_: np.arange(rows.length))
     source = save(tmp_path / "people.csv", people(50, 5))
-    with make_engine(backend="inline", max_bad_records=100), pytest.raises(mf.JobError, match="last check.*k = 5"):
+    with make_engine(backend="inline", max_bad_records=100), pytest.raises(mf.JobError, match=r"last check.*k = 5"):
         anonymize(source, tmp_path / "out", quasi=QUASI, k=5)
     assert os.listdir(tmp_path) == ["people.csv"]
 

@@ -32,6 +32,12 @@ def per_zip(batches):
 SCHEMA = pa.schema({"zip": pa.string()})
 
 
+def test_a_sort_keeps_equal_leading_columns_together(engine):
+    rows = tables.as_table([{"a": n % 3, "b": n} for n in range(300)]).sort_by("a", "b", partitions=6, together="a")
+    held = rows.summarize_tasks(lambda batches: sorted({a for batch in batches for a in batch["a"].to_pylist()}))
+    assert [a for own in held for a in own] == [0, 1, 2]
+
+
 def test_batches_are_mapped_shuffled_sorted_and_written(make_engine, backend, people, tmp_path):
     path, rows = people
     with make_engine(**backend, workers=2, split_size="4kB", partitions=2):

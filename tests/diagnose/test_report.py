@@ -5,8 +5,6 @@ import json
 import os
 import random
 import re
-import shutil
-import subprocess
 from contextlib import nullcontext
 from pathlib import Path
 

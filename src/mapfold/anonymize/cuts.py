@@ -107,4 +107,5 @@ def information_gains(tree: Hierarchy, rows: Rows) -> Vector:
         counts += np.bincount(owners, cell_sizes, size)
         bits -= np.bincount(owners, cell_sizes * np.log2(cell_sizes / counts[owners]), size)
     np.add.at(below, tree.ancestors[tree.levels[:-1] + 1, tree.starts[:-1]], bits[:-1])
-    return np.round(np.maximum(bits - below, 0) * (tree.levels > 0) / np.maximum(counts, 1), 12)
+    gains: Vector = np.round(np.maximum(bits - below, 0) * (tree.levels > 0) / np.maximum(counts, 1), 12)
+    return gains

@@ -29,9 +29,7 @@ from mapfold.anonymize.survey import Survey, survey
 _LEAST_TELLING_ROWS = 10  # Fewer might well begin two batches by chance.
 
 
-def add(
-    input: Any, output: PathName, *, state: PathName, key_file: PathName | None = None, overwrite: bool = False
-) -> Release:
+def add(input: Any, output: PathName, *, state: PathName, key_file: PathName | None = None) -> Release:
     """Releases new rows into a folder of their own, with the settings of the first release.
 
     Args:
@@ -49,7 +47,8 @@ def add(
         found = survey(source.table, [*spec.quasi, *spec.sensitive], with_digest=True)
         if any((batch.rows, batch.digest) == (found.rows, hex(found.digest)) for batch in saved.batches):
             return Release(None, 0, 0, 0, [], spec.method, {}, [], [], 0)
-        check_places(output, overwrite)
+        if Path(output).exists():  # Replacing it could only lose an earlier release.
+            raise mf.OutputError(f"{output} already exists; each batch is released into a new folder of its own")
         head = source.table.take(HEAD_ROWS)
         for batch in saved.batches:
             if batch.rows >= _LEAST_TELLING_ROWS and head_digest(head[: batch.rows]) == batch.head_digest:
@@ -64,7 +63,7 @@ def add(
         if spec.method in LOCAL_METHODS:
             earlier = mf.read_table([classes_path(folder, batch) for batch in range(len(saved.batches))])
             table = fitting.under_earlier_labels(prepared, table, earlier)
-        release = releasing.write(source, prepared, table, outcome, output, overwrite)
+        release = releasing.write(source, prepared, table, outcome, output, overwrite=False)
         record(saved, folder, table, found, head)
         return release
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def _measured(names: Sequence[str], models: Models, classes: Vector, count: int,
 def _merged(one: Audit, other: Audit) -> Audit:
     sensitive = {**one.sensitive, **other.sensitive}
     for name in one.sensitive.keys() & other.sensitive.keys():
-        rules = (min, min, max, max, max, max, sum)
+        rules: list[Callable[..., Any]] = [min, min, max, max, max, max, sum]
         both = zip(rules, one.sensitive[name], other.sensitive[name], strict=True)
         sensitive[name] = Disclosure._make(rule((a, b)) for rule, a, b in both)
     return Audit(Counter(one.sizes) + Counter(other.sizes), sensitive, Counter(one.unmet) + Counter(other.unmet))

@@ -1,7 +1,7 @@
 """Mondrian, hierarchy-aware and pooled: every group is divided along its widest column, until none can be.
 
 All the groups of one depth are divided together. A decision needs only a group's counts of one quasi-identifier
-against the sensitive values, so it is the same whether it is taken from rows in a task or from statistics in the driver.
+against the sensitive values, so it is the same whether it is taken from rows in a task or from counts in the driver.
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ def _by_branches(view: View, count: int, domain: Domain, models: Models) -> tupl
 
 
 def _by_halves(view: View, count: int, domain: Domain, models: Models) -> tuple[Vector, Vector]:
-    """At the code that leaves the sides most equal. But 15 and 15 would be two classes of 10, where 10 and 20 are three."""
+    """At the code that leaves the sides most equal. But at k = 10, 15 and 15 are two classes, and 10 and 20 three."""
     owners, codes, pair_of = pairs(view.groups, view.codes)
     sizes = totals(pair_of, view.rows.weights, len(owners))
     below, whole, k = running_totals(owners, sizes, count), totals(owners, sizes, count)[owners], models.k
@@ -103,4 +103,5 @@ def _by_halves(view: View, count: int, domain: Domain, models: Models) -> tuple[
     best = lowest(owners, penalty * len(owners) + np.arange(len(owners)), count) % len(owners)
     sides = (view.codes > codes[best][view.groups]).astype(np.int64)
     # A group gets here only with two codes or more, and so neither side is empty.
-    return models.passes(2 * view.groups + sides, 2 * count, view.rows).reshape(count, 2).all(axis=1), sides
+    passes = models.passes(2 * view.groups + sides, 2 * count, view.rows)
+    return passes[::2] & passes[1::2], sides

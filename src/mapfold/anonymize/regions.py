@@ -148,7 +148,7 @@ def _finish(
     batches: Iterator[RecordBatch],
 ) -> Iterator[RecordBatch]:
     coding = shared.value
-    if own := fixed.get(mf.context().partition):
+    if own := fixed.get(mf.context().partition or 0):
         for batch in batches:
             first = arrow(np.zeros(batch.num_rows, np.int32))
             yield coding.release(batch, [label_array([label]).take(first) for label in own])

@@ -50,11 +50,7 @@ class Source:
 
     def write(self, release: mf.Table, output: PathName, overwrite: bool) -> mf.JobResult:
         """A workbook or a database gives CSV."""
-        written: mf.JobResult
-        if self.layout.format == "parquet":
-            written = release.write_parquet(output, overwrite=overwrite)
-        elif self.layout.format == "jsonl":
-            written = release.write_jsonl(output, overwrite=overwrite)
-        else:
-            written = release.write_csv(output, overwrite=overwrite, separator=self.layout.separator)
-        return written
+        write: Callable[..., mf.JobResult] = partial(release.write_csv, separator=self.layout.separator)
+        if self.layout.format in ("parquet", "jsonl"):
+            write = getattr(release, f"write_{self.layout.format}")
+        return write(output, overwrite=overwrite)

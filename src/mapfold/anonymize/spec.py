@@ -83,7 +83,7 @@ def spec_of(options: Mapping[str, Any], is_release: bool = True) -> Spec:
     roles["identifier"] = [name for name in roles["identifier"] if name not in roles["pseudonymize"]]
     if is_release and "k" not in given:
         raise UsageError("give k, the fewest rows that may look alike, as in -k 10")
-    implied = {"l": 2 if is_release and roles["sensitive"] else 1, "k": 1}
+    implied: dict[str, Any] = {"l": 2 if is_release and roles["sensitive"] else 1, "k": 1}
     if given.get("method", "mondrian") not in LOCAL_METHODS:
         given.setdefault("labels", "hierarchy")
     spec = Spec(**implied | given | roles)

@@ -80,7 +80,7 @@ def find_cuts(prepared: Prepared, models: Models, start: Cuts | None = None) -> 
 def _carry_out(search: Search, method: str, start: Cuts | None) -> Outcome:
     if start is None:
         return search.run(method)
-    # Even a first phase may need this: with suppression or t-closeness, what is valid in parts need not be in the whole.
+    # Even a first phase may need this: with suppression or t-closeness, valid parts need not make a valid whole.
     valid = search.bottom_up(start)
     return search.top_down(valid.cuts) if method == _SECOND_PHASE else valid
 
@@ -93,7 +93,7 @@ def _first_phase(prepared: Prepared, context: _Context, parts: int) -> Outcome:
 
 
 def _in_turn(parts: int, batch: RecordBatch) -> Vector:
-    return np.random.default_rng(mf.context().seed).permutation(batch.num_rows) % parts
+    return np.random.default_rng(mf.context().seed).permutation(np.arange(batch.num_rows) % parts)
 
 
 def _to_first(batch: RecordBatch) -> Vector:
@@ -112,17 +112,12 @@ def _search_in_task(
     if context.spec.score == "information":
         gains = list(map(cutting.information_gains, trees, _by_column(rows)))
     may_fail = context.spec.may_withhold(int(rows.weights.sum()))
-    return _carry_out(Search(trees, _Local(rows, trees, context.models), may_fail, leaf_rows, gains), method, start)
+    return _carry_out(Search(trees, partial(_ask_here, rows, context), may_fail, leaf_rows, gains), method, start)
 
 
-class _Local(NamedTuple):
-    rows: Rows
-    trees: Sequence[Hierarchy]
-    models: Models
-
-    def __call__(self, questions: Sequence[Question]) -> list[Answer]:
-        rows = _at_least_general(self.rows, self.trees, questions)
-        return cutting.answered(rows, self.trees, self.models, questions)
+def _ask_here(rows: Rows, context: _Context, questions: Sequence[Question]) -> list[Answer]:
+    rows = _at_least_general(rows, context.trees, questions)
+    return cutting.answered(rows, context.trees, context.models, questions)
 
 
 def _at_least_general(rows: Rows, trees: Sequence[Hierarchy], questions: Sequence[Question]) -> Rows:

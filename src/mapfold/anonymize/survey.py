@@ -1,4 +1,4 @@
-"""The first pass over the rows: each column's values with their counts, and a digest by which to know the rows again."""
+"""The first pass: each column's values with their counts, and a digest by which to know the rows again."""
 
 from __future__ import annotations
 

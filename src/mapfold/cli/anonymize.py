@@ -54,11 +54,11 @@ def _add(arguments: list[str]) -> int:
     description = "Release new rows into a folder of their own, with the settings of the first release."
     example = "mapfold anonymize add june.csv --state private/ -o release-june/"
     parser = privacy.privacy_parser("anonymize add", "INPUT... --state DIR -o DIR [options]", description, example)
-    _add_output_options(parser, "the folder that the first release was given", required=True)
+    _add_output_options(parser, "the folder that the first release was given", is_added=True)
     given = parser.parse_intermixed_args(arguments)
     with running(given):
         source = privacy.opener(given.inputs, given)
-        release = api.add(source, given.output, state=given.state, key_file=given.key_file, overwrite=given.overwrite)
+        release = api.add(source, given.output, state=given.state, key_file=given.key_file)
     return _tell(release, given)
 
 
@@ -77,11 +77,12 @@ def _hierarchies(arguments: list[str]) -> int:
     return 0
 
 
-def _add_output_options(parser: argparse.ArgumentParser, state_help: str, required: bool = False) -> None:
+def _add_output_options(parser: argparse.ArgumentParser, state_help: str, is_added: bool = False) -> None:
     add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", metavar="DIR", required=required, help="a new folder for the release")
-    add("--overwrite", action="store_true", help="replace an earlier job's output, once the new one is complete")
-    add("--state", metavar="DIR", required=required, help=state_help)
+    add("-o", "--output", metavar="DIR", required=is_added, help="a new folder for the release")
+    if not is_added:
+        add("--overwrite", action="store_true", help="replace an earlier job's output, once the new one is complete")
+    add("--state", metavar="DIR", required=is_added, help=state_help)
     add("--key-file", metavar="FILE", help="the secret for pseudonyms")
     privacy.add_common_options(parser)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mapfold import anonymize as api
+from mapfold.anonymize.wording import figures
 from mapfold.cli import privacy
 from mapfold.cli.tables import running
 from mapfold.log import log_line
@@ -17,14 +18,14 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--original", metavar="INPUT", action="append", help="the table before it was anonymized")
     privacy.add_common_options(parser)
     given = parser.parse_intermixed_args(arguments)
-    from mapfold.anonymize.wording import figures
-
+    if not given.quasi:
+        parser.error("name the quasi-identifiers, as in --quasi age,zip")
     with running(given):
         found = api.audit(
             privacy.opener(given.inputs, given),
             original=given.original and privacy.opener(given.original, given),
             hierarchy=dict(given.hierarchy or ()),
-            **{"quasi": ()} | privacy.keywords(given),
+            **privacy.keywords(given),
         )
     shown = figures(found)
     width = max(len(figure.name) for figure in shown)
