@@ -17,9 +17,13 @@ from measure import JOBS, MAPFOLD, Figure, run, show
 import mapfold as mf
 from mapfold import tables
 
-LOOKUP = "SELECT l_linenumber, l_partkey, l_extendedprice, l_comment FROM lineitem WHERE l_orderkey = 3000001 ORDER BY 1"
+LOOKUP = (
+    "SELECT l_linenumber, l_partkey, l_extendedprice, l_comment FROM lineitem WHERE l_orderkey = 3000001 ORDER BY 1"
+)
 JOIN = "SELECT o_orderkey, o_orderdate, l_quantity FROM orders JOIN lineitem ON o_orderkey = l_orderkey"
-GROUPING = "SELECT count(*), sum(n * n), sum(total) FROM (SELECT key, count(*) n, sum(amount) total FROM t GROUP BY key)"
+GROUPING = (
+    "SELECT count(*), sum(n * n), sum(total) FROM (SELECT key, count(*) n, sum(amount) total FROM t GROUP BY key)"
+)
 BUDGET = 256 * 2**20
 KEY_BYTES = 160
 
@@ -67,7 +71,8 @@ def indexed(options):
     for name, paths in {"co-partitioned": loaded, "plain": plain}.items():
         with mf.Engine(workers=2, rules_off=["one-duckdb", "broadcast-joins"]) as engine:
             rows, result = mf.sql(JOIN, **paths).count(), engine.last_result
-        print(f"\nJoin, {name}: {rows:,} rows in {result.seconds:.2f} s, {result.counters['shuffle.bytes']:,} bytes shuffled")
+        shuffled = result.counters["shuffle.bytes"]
+        print(f"\nJoin, {name}: {rows:,} rows in {result.seconds:.2f} s, {shuffled:,} bytes shuffled")
 
 
 def large_grouping(options):
@@ -105,14 +110,25 @@ def _compare(contenders, options):
     for other in others:
         _check_same(first, other)
     figures = {name: [each[name][0] for each in runs] for name in contenders}
-    return {n: Figure(statistics.median(f.seconds for f in own), max(f.peak for f in own)) for n, own in figures.items()}
+    return {
+        n: Figure(statistics.median(f.seconds for f in own), max(f.peak for f in own)) for n, own in figures.items()
+    }
 
 
 def _sessions(title, engines, options):
     """Each query's best pass, so that the JVM is warm."""
     output, found = options.work / "session.json", {}
     for name, engine in engines.items():
-        run([sys.executable, JOBS / "tpch_session.py", engine, _generated(options.work, "parquet"), options.rounds, output])
+        run(
+            [
+                sys.executable,
+                JOBS / "tpch_session.py",
+                engine,
+                _generated(options.work, "parquet"),
+                options.rounds,
+                output,
+            ]
+        )
         found[name] = json.loads(output.read_text())
     _show_queries(title, {name: session["seconds"] for name, session in found.items()})
     for answers in zip(*(session["answers"] for session in found.values()), strict=True):

@@ -46,7 +46,9 @@ class Oracle:
         """Returns the number of rows."""
         expected, found = self._connection.sql(query).to_arrow_table(), result.to_arrow()
         assert found.schema.types == expected.schema.types, query
-        rows = [list(zip(*(column.to_pylist() for column in table.columns), strict=True)) for table in (found, expected)]
+        rows = [
+            list(zip(*(column.to_pylist() for column in table.columns), strict=True)) for table in (found, expected)
+        ]
         rows = rows if in_order else [sorted(own, key=_rough) for own in rows]
         assert len(rows[0]) == len(rows[1]), query
         for one, other in zip(*rows, strict=True):

@@ -79,7 +79,9 @@ def test_the_bloom_filters_of_two_writers_hold_every_value(tmp_path):
 
 
 def test_only_the_columns_asked_for_are_read(tmp_path, inline):
-    pq.write_table(pa.table({"n": [1] * 100, "noise": [random.randbytes(20_000) for _ in range(100)]}), tmp_path / "a.pq")
+    pq.write_table(
+        pa.table({"n": [1] * 100, "noise": [random.randbytes(20_000) for _ in range(100)]}), tmp_path / "a.pq"
+    )
     assert mf.read_table(tmp_path / "a.pq", ["n"]).to_arrow().num_rows == 100
     assert 0 < inline.last_result.counters["table.bytes_in"] < 100_000
 
@@ -124,4 +126,7 @@ def test_a_failed_write_leaves_the_earlier_table_and_its_manifest(inline, tmp_pa
     tables.as_table({"n": [1]}).write_table(tmp_path / "t", metadata="old")
     with pytest.raises(mf.JobError):
         tables.as_table({"n": [2]}).map_batches(lambda batch: 1 / 0, {"n": int}).write_table(tmp_path / "t", True)
-    assert (tables.read_manifest(tmp_path / "t").metadata, mf.read_table(tmp_path / "t").collect()) == ("old", [{"n": 1}])
+    assert (tables.read_manifest(tmp_path / "t").metadata, mf.read_table(tmp_path / "t").collect()) == (
+        "old",
+        [{"n": 1}],
+    )

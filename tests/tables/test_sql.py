@@ -68,7 +68,11 @@ def test_a_side_that_outgrows_its_estimate_is_shuffled_after_all(make_engine):
 
 def test_queries_take_datasets_and_values_and_give_datasets(inline, tmp_path):
     words = mf.from_items(["a b", "b"]).flat_map(str.split).map(lambda word: {"word": word})
-    counted = mf.sql("SELECT word, sum(1) AS n FROM w WHERE word <> ? AND word <> 'éé' GROUP BY 1 ORDER BY 1; -- done", ["';"], w=words)
+    counted = mf.sql(
+        "SELECT word, sum(1) AS n FROM w WHERE word <> ? AND word <> 'éé' GROUP BY 1 ORDER BY 1; -- done",
+        ["';"],
+        w=words,
+    )
     assert counted.map(lambda row: (row["word"], row["n"], type(row["n"]))).collect() == [("a", 1, int), ("b", 2, int)]
     assert str(counted.to_pandas()["n"].dtype) == "int64"
     counted.write_parquet(tmp_path / "out")
@@ -78,13 +82,17 @@ def test_queries_take_datasets_and_values_and_give_datasets(inline, tmp_path):
 
 
 def test_csv_gives_one_duckdb_the_table_that_it_gives_tasks(inline, tmp_path):
-    (tmp_path / "a[1].csv").write_text('zip;n;x;day;s\r\n00123; 1;1,5;2024-01-02;NA\r\n7;NA;2;;""\r\n8;3;N/A;NULL;"a;""b"\r\n')
+    (tmp_path / "a[1].csv").write_text(
+        'zip;n;x;day;s\r\n00123; 1;1,5;2024-01-02;NA\r\n7;NA;2;;""\r\n8;3;N/A;NULL;"a;""b"\r\n'
+    )
     table = mf.read_table(tmp_path / "a[1].csv")
     assert "one DuckDB" in (result := mf.sql("FROM t", t=table)).explain()
     assert result.to_arrow() == table.to_arrow()
 
 
-@pytest.mark.parametrize("query", ["DROP TABLE t", "SELECT 1; SELECT 2", "INSTALL httpfs", "SELEC 1", "SELECT y FROM t"])
+@pytest.mark.parametrize(
+    "query", ["DROP TABLE t", "SELECT 1; SELECT 2", "INSTALL httpfs", "SELEC 1", "SELECT y FROM t"]
+)
 def test_anything_but_one_valid_select_is_refused(inline, query):
     with pytest.raises(mf.UsageError):
         mf.sql(query, t={"x": [1]}).collect()
@@ -110,7 +118,7 @@ def sqlite(path, script):
     ("query", "rows", "fetched"),
     [
         ("SELECT sum(price), count(*) FROM t WHERE n > 0", [("0.60", "4")], 2),
-        ("SELECT count(*) FROM t WHERE \"it's \"\"s\"\"\" = 'a'", [("2",)], 2),
+        ('SELECT count(*) FROM t WHERE "it\'s ""s""" = \'a\'', [("2",)], 2),
         ("SELECT n FROM t WHERE \"it's \"\"s\"\"\" = 'x'' OR ''1''=''1'", [], 0),
         ("SELECT count(*) FROM t WHERE n / 2 = 1.5 AND price > 0", [("2",)], 4),
         ("SELECT sum(big) FROM t", [(str(6 * 2**62),)], 6),
@@ -153,6 +161,8 @@ def test_the_commands_load_and_query(tmp_path, monkeypatch, capsys, scratch):
     assert run("sql", query, "--table", "t=t", "-o", "out")[0] == 0
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     for table in ("t=out", "t=in.csv"):
-        assert run("sql", query, "--table", table)[1] == "name      n\n-------  --\n=x        1\n\\x1b[2J  10\n(2 rows)\n"
+        assert (
+            run("sql", query, "--table", table)[1] == "name      n\n-------  --\n=x        1\n\\x1b[2J  10\n(2 rows)\n"
+        )
     assert run("sql", "SELECT nme FROM t", "--table", "t=t")[0] == 2
     assert run("sql", "SELECT name::INT FROM t", "--table", "t=t")[0] == 1

@@ -31,14 +31,16 @@ if TYPE_CHECKING:
 
 _NAMED = re.compile(r"([^/:=]+)=(.+)", re.DOTALL)
 # DuckDB gives these as the same Python values as Arrow does.
-_PLAIN_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|HUGEINT|U?INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|BOOLEAN|DATE|TIMESTAMP")
+_PLAIN_TYPES = re.compile(
+    r"U?(TINY|SMALL|BIG)INT|HUGEINT|U?INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|BOOLEAN|DATE|TIMESTAMP"
+)
 _ROWS_AT_ONCE = 2048
 
 
 def main(arguments: list[str]) -> int:
     parser = _parser()
     given = parser.parse_intermixed_args(arguments)
-    text = single.checked_query(_query_text(given.query))
+    text = _query_text(given.query)
     named = _named_paths(given.tables or ())
     paths = {name: named[name] for name in single.mentioned(text, named)}
     destination = Destination(given, default_format="csv" if given.output in (None, "-") else "parquet")

@@ -124,5 +124,7 @@ def _numbers(given: Any, batch: RecordBatch) -> Any:
 def by_hash(paths: Sequence[Sequence[str]], types: Sequence[DataType], partitions: int) -> Router:
     if partitions == 1:
         return to_first
-    expression = hashing.partition_expression(zip(map(duck.quote_path, paths), map(hashing.is_integer, types), strict=True), partitions)
+    expression = hashing.partition_expression(
+        zip(map(duck.quote_path, paths), map(hashing.is_integer, types), strict=True), partitions
+    )
     return partial(by_query, f"SELECT {expression} FROM {steps.ROWS}", list({path[0]: None for path in paths}))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mapfold.engine import current_engine
 from mapfold.formats.base import Split
 from mapfold.plan import logical
-from mapfold.tables import batches, duck, steps
+from mapfold.tables import batches, steps
 from mapfold.tables.arrow import RecordBatch, Schema, pa
 from mapfold.tables.frame import Frame
 from mapfold.tables.stored import Condition, FirstRows, ListedSource, Stored

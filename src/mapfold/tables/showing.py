@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from itertools import islice
-from numbers import Number
 from typing import Any
 
 SHOWN_ROWS = 100
@@ -18,7 +18,7 @@ def shown(names: Sequence[str], rows: Iterable[Sequence[Any]], limit: int = SHOW
     columns = []
     for place, name in enumerate(names):
         values = [row[place] for row in first]
-        are_numbers = all(value is None or (isinstance(value, Number) and type(value) is not bool) for value in values)
+        are_numbers = all(value is None or type(value) in (int, float, Decimal) for value in values)
         cells = list(map(_cell, [name, *values]))
         width = max(map(_width, cells))
         padded = [(" " * (width - _width(cell)), cell) for cell in cells]

@@ -146,7 +146,9 @@ class Table(Dataset[dict[str, Any]]):
             raise UsageError("group_by takes columns, aggregates or both, as in group_by('city', n='count(*)')")
         return Table(lambda: group_by(self, _names(columns) if columns else [], aggregates).frame())
 
-    def join(self, other: Dataset[Any], how: How = "inner", *arguments: Any, on: Keys | None = None, **options: Any) -> Any:
+    def join(
+        self, other: Dataset[Any], how: How = "inner", *arguments: Any, on: Keys | None = None, **options: Any
+    ) -> Any:
         """The rows of both that are equal in the columns `on`, which appear once. NULL matches nothing.
 
         Args:

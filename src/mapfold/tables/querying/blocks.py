@@ -9,7 +9,7 @@ from mapfold.tables.conditions import Expression, exp
 from mapfold.tables.duck import quote
 from mapfold.tables.querying import grouping, joins, subqueries
 from mapfold.tables.querying.names import Unsplittable, column, is_query, outputs_of, own_nodes
-from mapfold.tables.querying.relations import Catalog, Relation, columns_in, has_subquery, listed, text
+from mapfold.tables.querying.relations import Catalog, Relation, has_subquery, listed, text
 
 _WRAPPERS = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls)
 
@@ -85,7 +85,10 @@ class BlockPlanner:
             outputs.setdefault(name, term.this.copy())
             order.append(text(exp.Ordered(**term.args | {"this": column(name)})))
         late = {part: select.args[part].this.copy() for part in ("having", "qualify") if select.args.get(part)}
-        distinct, keys = select.args.get("distinct"), select.args["group"].expressions if select.args.get("group") else []
+        distinct, keys = (
+            select.args.get("distinct"),
+            select.args["group"].expressions if select.args.get("group") else [],
+        )
         if distinct and (distinct.args.get("on") or len(outputs) > len(visible)):
             return None
         if any(isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple) for key in keys):
@@ -132,7 +135,9 @@ class BlockPlanner:
         return grouping.grouped(catalog, relation, *by_name)
 
     def _ordered(self, select: Expression, relation: Relation, visible: list[str], order: list[str]) -> Relation:
-        limit, offset = (int(select.args[p].expression.this) if select.args.get(p) else None for p in ("limit", "offset"))
+        limit, offset = (
+            int(select.args[p].expression.this) if select.args.get(p) else None for p in ("limit", "offset")
+        )
         if not order and limit is None and offset is None:
             return relation
         rest = f"ORDER BY {', '.join(order)}" * bool(order)

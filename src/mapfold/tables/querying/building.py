@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from mapfold.formats.csv_layout import unique_names
 from mapfold.tables.batches import path_of
 from mapfold.tables.duck import quote, quote_path
 from mapfold.tables.querying.queries import sql
@@ -24,7 +23,10 @@ def join(left: Table, right: Table, how: str, keys: Mapping[str, str]) -> Table:
         for own, other in keys.items()
     }
     names = left.columns
-    values = [f"coalesce({', '.join(pairs[n])})" if n in pairs and how in ("right", "full") else f"l.{quote(n)}" for n in names]
+    values = [
+        f"coalesce({', '.join(pairs[n])})" if n in pairs and how in ("right", "full") else f"l.{quote(n)}"
+        for n in names
+    ]
     if how not in ("semi", "anti"):
         added = [name for name in right.columns if name not in [keys[own] for own in keys if own in names]]
         values += [f"r.{quote(name)}" for name in added]

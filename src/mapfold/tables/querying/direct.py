@@ -85,7 +85,9 @@ class _SavedResult(Source):
             weakref.finalize(self, _remove, path)
             with writing(path), open(descriptor, "wb") as file, pa.ipc.new_stream(file, batch.schema) as writer:
                 writer.write_batch(batch)
-                while file.tell() < (options.split_size or _SPLIT_BYTES) and (more := next(remaining, None)) is not None:
+                while (
+                    file.tell() < (options.split_size or _SPLIT_BYTES) and (more := next(remaining, None)) is not None
+                ):
                     writer.write_batch(more)
             pieces.append(_SavedPiece(path))
         return Splits([(piece,) for piece in pieces], sum(piece.size for piece in pieces), self._direct.query.paths)

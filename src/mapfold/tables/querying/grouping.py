@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from mapfold.tables import scan
 from mapfold.tables.conditions import Expression, exp

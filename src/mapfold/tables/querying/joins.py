@@ -13,7 +13,10 @@ from mapfold.tables.querying.relations import Catalog, Relation, all_of, columns
 Pairs = list[tuple[str, str]]  # Expressions of the left side and of the right, which are equal in the rows that match.
 
 # Within each family, equal values are still equal in the type that holds both.
-_FAMILIES = (re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)"), re.compile("DATE|TIMESTAMP"))
+_FAMILIES = (
+    re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)"),
+    re.compile("DATE|TIMESTAMP"),
+)
 
 
 def split_conditions(condition: Expression | None) -> list[Expression]:
@@ -60,7 +63,9 @@ def are_aligned(left: Relation, right: Relation, pairs: Pairs) -> bool:
     return (
         0 < len(left.keys) == len(right.keys)
         and (len(counts) < 2 or counts[1] % counts[0] == 0)
-        and all(any(a in one and b in other for a, b in pairs) for one, other in zip(left.keys, right.keys, strict=True))
+        and all(
+            any(a in one and b in other for a, b in pairs) for one, other in zip(left.keys, right.keys, strict=True)
+        )
     )
 
 

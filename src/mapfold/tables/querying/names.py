@@ -238,7 +238,11 @@ class Resolver:
     def _order(self, order: Expression, selected: list[Any], columns: Columns, scope: _Scope) -> Iterator[Expression]:
         for term in order.expressions:
             is_all = isinstance(term.this, exp.Var) and term.name.upper() == "ALL"
-            keys = [column(new) for _, new in columns] if is_all else [self._order_key(term.this, selected, columns, scope)]
+            keys = (
+                [column(new) for _, new in columns]
+                if is_all
+                else [self._order_key(term.this, selected, columns, scope)]
+            )
             yield from (exp.Ordered(**term.args | {"this": key}) for key in keys)
 
     def _order_key(self, key: Expression, selected: list[Any], columns: Columns, scope: _Scope) -> Expression:

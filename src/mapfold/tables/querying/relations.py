@@ -105,7 +105,12 @@ class Catalog:
     """Makes relations, moves them between tasks, and asks DuckDB for their types."""
 
     def __init__(
-        self, connection: duck.Connection, resolver: Resolver, frames: Mapping[str, Frame], mentioned: set[str], broadcast_size: int
+        self,
+        connection: duck.Connection,
+        resolver: Resolver,
+        frames: Mapping[str, Frame],
+        mentioned: set[str],
+        broadcast_size: int,
     ) -> None:
         self.fresh = resolver.fresh
         self.uses = resolver.uses
@@ -123,16 +128,22 @@ class Catalog:
     def leaf(self, frame: Frame, columns: Mapping[str, str], name: str) -> Relation:
         stored = frame.scan.stored if frame.scan else None
         own = dict(zip(frame.schema.names, duck.sql_types(frame.schema), strict=True))
-        widths = {field.name: _width(field, stored if field.name in columns.values() else None) for field in frame.schema}
+        widths = {
+            field.name: _width(field, stored if field.name in columns.values() else None) for field in frame.schema
+        }
         rows = stored.rows if stored and stored.rows is not None else frame.size / sum(widths.values())
         self._widths |= {new: widths[old] for new, old in columns.items()}
-        made = self._reading(Leaf(frame, columns), "split", {new: own[old] for new, old in columns.items()}, rows + 1, name)
+        made = self._reading(
+            Leaf(frame, columns), "split", {new: own[old] for new, old in columns.items()}, rows + 1, name
+        )
         is_whole = frame.scan and frame.scan.is_plain and current_engine().settings.limit is None
         buckets = stored.buckets if stored and is_whole else None
         names = {old: new for new, old in columns.items()}
         if buckets and names.keys() >= set(buckets.columns):
             keys = tuple(frozenset({quote(names[old])}) for old in buckets.columns)
-            made = made._replace(inputs=(made.inputs[0]._replace(delivery="buckets"),), keys=keys, buckets=buckets.number)
+            made = made._replace(
+                inputs=(made.inputs[0]._replace(delivery="buckets"),), keys=keys, buckets=buckets.number
+            )
         return made._replace(is_scan=True)
 
     def concatenated(self, relations: Sequence[Relation]) -> Relation:
@@ -209,7 +220,7 @@ class Catalog:
     def _moved(self, relation: Relation, delivery: Delivery) -> Relation:
         return self._reading((relation,), delivery, self.types(relation), relation.rows)
 
-    def _reading(self, source: Any, delivery: Delivery, types: Mapping[str, str], rows: float, hint: str = "") -> Any:
+    def _reading(self, source: Any, delivery: Delivery, types: Mapping[str, str], rows: float, hint: str = "") -> Relation:
         name = self.fresh(hint or {"split": "union", "shuffle": "shuffled", "broadcast": "broadcast"}[delivery])
         nothing = ", ".join(f"CAST(NULL AS {type}) AS {quote(column)}" for column, type in types.items())
         with duck.explaining(UsageError):

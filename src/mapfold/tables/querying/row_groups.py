@@ -49,8 +49,8 @@ def as_queries(frame: Frame, fixed_cost: int) -> Frame | None:
     if scan.conditions or settings.limit is not None or has_row_number or not scan.stored.as_view():
         return None
     read = next(logical.ancestry([frame.node]))
-    assert isinstance(read, logical.Read) and isinstance(source := read.source, ListedSource)
-    splits = source.splits
+    assert isinstance(read, logical.Read) and isinstance(read.source, ListedSource)
+    source, splits = read.source, read.source.splits
     if not (scan.buckets or settings.split_size):
         total = sum(piece.size for split in splits for piece in split)
         count = max(_FEWEST_TASKS, total // max(_SMALLEST_SPLIT, fixed_cost))
@@ -59,7 +59,9 @@ def as_queries(frame: Frame, fixed_cost: int) -> Frame | None:
     ranges = list(map(_ranges, splits))
     if any(len(split) > _MOST_RANGES or any(piece.file.spooled for piece in split) for split in ranges):
         return None
-    return Frame(logical.Read(ListedSource(source.describe(), list(map(tuple, ranges)), scan.stored.paths)), frame.schema, 0)
+    return Frame(
+        logical.Read(ListedSource(source.describe(), list(map(tuple, ranges)), scan.stored.paths)), frame.schema, 0
+    )
 
 
 def _ranges(split: Split) -> Sequence[_RowRange]:

@@ -33,6 +33,7 @@ class SingleQuery(NamedTuple):
 
     def bind(self, connection: duck.Connection) -> Any:
         with duck.explaining(UsageError):
+            _check_statement(connection, self.text)
             for name, sql in self.views.items():
                 connection.execute(f"CREATE TEMP VIEW {duck.quote(name)} AS {sql}")
             return connection.sql(self.text)
@@ -66,7 +67,9 @@ def resources(settings: Settings) -> tuple[int, int]:
 
 def is_allowed(settings: Settings) -> bool:
     """The other settings ask for what only the engine's own readers do."""
-    asks_more = settings.limit is not None or settings.max_bad_records or settings.skip_damaged_files or settings.reports
+    asks_more = (
+        settings.limit is not None or settings.max_bad_records or settings.skip_damaged_files or settings.reports
+    )
     return settings.backend in ("local", "inline") and "one-duckdb" in settings.rules and not asks_more
 
 
@@ -75,15 +78,19 @@ def checked_query(text: str) -> str:
     if not isinstance(text, str):
         raise UsageError(f"the query must be text, not {text!r}")
     with duck.describing({}) as connection:
-        statements = connection.extract_statements(text)
-    if len(statements) != 1 or statements[0].type != duck.duckdb.StatementType.SELECT:
-        hint = "; give PIVOT its values with IN (...)" * bool(re.search(r"\bpivot\b", text, re.IGNORECASE))
-        raise UsageError(f"give one SELECT query, which changes nothing; its result can then be written{hint}")
+        _check_statement(connection, text)
     encoded = text.encode()
     starts = [start for start, kind in duck.duckdb.tokenize(text) if kind != duck.duckdb.token_type.comment]
     while encoded[starts[-1] :].startswith(b";"):
         encoded = encoded[: starts.pop()]
     return encoded.decode()
+
+
+def _check_statement(connection: duck.Connection, text: str) -> None:
+    statements = connection.extract_statements(text)
+    if len(statements) != 1 or statements[0].type != duck.duckdb.StatementType.SELECT:
+        hint = "; give PIVOT its values with IN (...)" * bool(re.search(r"\bpivot\b", text, re.IGNORECASE))
+        raise UsageError(f"give one SELECT query, which changes nothing; its result can then be written{hint}")
 
 
 def mentioned(text: str, names: Iterable[str]) -> list[str]:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from mapfold.kernel.native import decode_values
 from mapfold.plan import logical
 from mapfold.plan.endings import Target, plan_targets
 from mapfold.plan.planner import Planner
-from mapfold.tables import exchange, scan, steps
+from mapfold.tables import exchange
 from mapfold.tables.arrow import Schema
 from mapfold.tables.duck import quote
 from mapfold.tables.frame import Frame, partitions_for
 from mapfold.tables.querying import row_groups, tasks
 from mapfold.tables.querying.relations import Catalog, Input, Leaf, Relation, listed
-from mapfold.tables.stored import ListedSource
 from mapfold.task.program import KeepRecords
 
 _PARTITION = "mapfold_partition"
@@ -40,12 +39,15 @@ class Stager:
             schema = self._catalog.bind(sql).limit(0).to_arrow_table().schema
         inputs = sorted(relation.inputs, key=lambda each: ("shuffle", "split", "buckets", "broadcast").index(each[2]))
         wanted = [[name for name in each.types if quote(name) in sql] or list(each.types)[:1] for each in inputs]
-        shuffled = [each.source[0] for each in inputs if each.delivery == "shuffle"]
+        shuffled = [cast(Relation, each.source[0]) for each in inputs if each.delivery == "shuffle"]
         count = relation.buckets if relation.is_pinned else None
         if shuffled and not count:
             size = sum(map(self._catalog.size, shuffled))
             count = 1 if relation.spread == "single" else partitions_for(None, size)
-        made = [self._input(each, names, count, place) for place, (each, names) in enumerate(zip(inputs, wanted, strict=True))]
+        made = [
+            self._input(each, names, count, place)
+            for place, (each, names) in enumerate(zip(inputs, wanted, strict=True))
+        ]
         frames = [frame for frame, _ in made]
         fetches = self._fetches(inputs, frames, count)
         views = [
@@ -109,7 +111,7 @@ class Stager:
     def _broadcast(self, frames: Sequence[Frame]) -> list[Any]:
         planner, runner = self._planner, self._planner.runner
         targets = [Target(frame.encoded().node, KeepRecords()) for frame in frames]
-        values = []
+        values: list[Any] = []
         for waves in plan_targets(planner, targets, is_final=False):
             if runner is None:
                 values.append(None)
@@ -124,7 +126,8 @@ class Stager:
 
 def _selected(given: Input, names: Sequence[str], schema: Schema) -> str:
     return ", ".join(
-        f"CAST({quote(own)} AS {given.types[name]}) AS {quote(name)}" for name, own in zip(names, schema.names, strict=True)
+        f"CAST({quote(own)} AS {given.types[name]}) AS {quote(name)}"
+        for name, own in zip(names, schema.names, strict=True)
     )
 
 

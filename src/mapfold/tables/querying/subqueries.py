@@ -85,5 +85,7 @@ def _tables_of(catalog: Catalog, outer: Relation, query: Expression) -> Iterator
         are_inner = not any(join.side or join.kind in ("SEMI", "ANTI") for join in select.args.get("joins") or ())
         where = select.args.get("where") if are_inner else None
         terms = [term for term in joins.split_conditions(where and where.this) if not has_subquery(term)]
-        relation = catalog.filtered(relation, [term.copy() for term in terms if columns_in(term) <= {*relation.columns}])
+        relation = catalog.filtered(
+            relation, [term.copy() for term in terms if columns_in(term) <= {*relation.columns}]
+        )
         yield _Need(table, relation, joins.equalities(terms, outer.columns, relation.columns))

@@ -62,7 +62,9 @@ def _register(connection: duck.Connection, view: View, spool: duck.Spool, as_tab
     with duck.explaining():
         connection.register(stream, spool)
         kind = "TABLE" if as_table else "VIEW"
-        connection.execute(f"CREATE TEMP {kind} {duck.quote(view.name)} AS SELECT {view.selected} FROM {duck.quote(stream)}")
+        connection.execute(
+            f"CREATE TEMP {kind} {duck.quote(view.name)} AS SELECT {view.selected} FROM {duck.quote(stream)}"
+        )
     if as_table:
         spool.close()
 

@@ -144,7 +144,9 @@ class CsvTable(Surveyed):
         schema = wishes.schema(pa.schema((column, evidence.type) for column, evidence in columns.items()), name)
         commas = frozenset(column for column, evidence in columns.items() if evidence.kind == "float with commas")
         super().__init__(name, listed, starts, Target(schema, wishes.origin, wishes.spelling, commas), _TextPiece)
-        is_as_found = set(wishes.types.values()) <= {pa.string()} and wishes.spelling.nulls is None and not wishes.origin
+        is_as_found = (
+            set(wishes.types.values()) <= {pa.string()} and wishes.spelling.nulls is None and not wishes.origin
+        )
         self._is_plain = is_as_found and all(found.is_regular for found in findings)
         if self._firsts and self._firsts[0].unit == "line":
             self.separator = self._firsts[0].format.layout(self._firsts[0].file).separator

@@ -168,7 +168,9 @@ class ParquetTable(Stored):
         if not (self._files and self._files[0].metadata.num_row_groups):
             return None
         group = self._files[0].metadata.row_group(0)
-        chunks = [c for c in map(group.column, range(group.num_columns)) if f"{c.path_in_schema}.".startswith(f"{column}.")]
+        chunks = [
+            c for c in map(group.column, range(group.num_columns)) if f"{c.path_in_schema}.".startswith(f"{column}.")
+        ]
         edges = [len(edge) for chunk in chunks for edge in Range.of_chunk(chunk)[:2] if isinstance(edge, str | bytes)]
         stored = sum(chunk.total_uncompressed_size for chunk in chunks) / max(1, group.num_rows)
         return float(max(stored, 4 + sum(edges) / 2))
