@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import signal
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.version import VERSION
@@ -48,7 +50,7 @@ def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names and records may hold what it cannot encode.
     try:
-        status: int = import_module(f"mapfold.cli.{command}").main(arguments[1:])
+        status: int = _load(command).main(arguments[1:])
         sys.stdout.flush()
     except MapfoldError as error:
         print(f"mapfold: {error}", file=sys.stderr)
@@ -61,6 +63,16 @@ def main(arguments: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     return status
+
+
+def _load(command: str) -> ModuleType:
+    """What imports make lasts until the process ends, so the collector need never look at it."""
+    gc.disable()
+    try:
+        return import_module(f"mapfold.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _terminate(number: int, frame: object) -> None:
