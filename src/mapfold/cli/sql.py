@@ -15,7 +15,7 @@ from mapfold.cli.destination import Destination, add_destination_options
 from mapfold.cli.formats import output_format
 from mapfold.cli.options import add_engine_options
 from mapfold.cli.tables import add_table_options, engine_for, input_table, input_texts, running, table_summary
-from mapfold.errors import UsageError
+from mapfold.errors import JobError, UsageError
 from mapfold.formats.csv_output import CsvOutput
 from mapfold.formats.database.urls import is_database_url
 from mapfold.log import log_line
@@ -23,6 +23,7 @@ from mapfold.plan.rules import RULES
 from mapfold.storage.listing import list_files
 from mapfold.storage.output import SUCCESS, is_job_file
 from mapfold.storage.urls import display_name
+from mapfold.tables import duck
 from mapfold.tables.querying import single
 from mapfold.tables.showing import shown
 
@@ -138,7 +139,13 @@ def _printed_at_once(text: str, paths: Mapping[str, list[str]], given: argparse.
         names = relation.columns
         if len(set(names)) < len(names) or not all(_PLAIN_TYPES.fullmatch(str(type)) for type in relation.types):
             return False
-        first = connection.execute(text).fetchmany(_ROWS_AT_ONCE)
+        try:
+            with duck.explaining(JobError):
+                first = connection.execute(text).fetchmany(_ROWS_AT_ONCE)
+        except duck.OutOfMemory:
+            log_line(single.OUT_OF_MEMORY)
+            given.rules_off = [*(given.rules_off or ()), "one-duckdb"]
+            return False
         rows = chain(first, chain.from_iterable(iter(lambda: connection.fetchmany(_ROWS_AT_ONCE), [])))
         if is_shown:
             print(shown(names, rows))

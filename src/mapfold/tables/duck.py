@@ -12,7 +12,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
-from mapfold.errors import RecordError, UsageError
+from mapfold.errors import JobError, RecordError, UsageError
 from mapfold.extras import require
 from mapfold.sizes import MB
 from mapfold.storage.scratch import writing
@@ -25,7 +25,7 @@ duckdb = require("duckdb", "tables")
 
 Connection = Any
 
-LEAST_MEMORY = 64 * MB  # With less, DuckDB cannot hold the blocks that it needs in order to spill.
+LEAST_MEMORY = 96 * MB  # With less, DuckDB cannot hold the blocks that it needs in order to spill.
 RESULT_ROWS = 32_768
 _USUAL_GRANT = 256 * MB  # Where there is no grant: in the driver, and in a function of one batch.
 _CONSTANT_TYPES = {float: "DOUBLE", dt.datetime: "TIMESTAMP", dt.date: "DATE", dt.time: "TIME", UUID: "UUID"}
@@ -34,6 +34,10 @@ _SETTINGS = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,  # A table's name must never find one of the caller's variables.
 }
+
+
+class OutOfMemory(JobError):
+    """DuckDB could not spill enough."""
 
 
 def quote(name: str) -> str:
@@ -110,7 +114,8 @@ def explaining(kind: type[Exception] = RecordError) -> Iterator[None]:
         if getattr(error, "errno", None):
             raise
         if (message := str(error).strip()).startswith("Out of Memory"):
-            message = f"{message.splitlines()[0]}; raise --memory, or lower --workers or --split-size"
+            advice = "raise --memory or --partitions, or lower --workers or --split-size"
+            raise OutOfMemory(f"{message.splitlines()[0]}; {advice}") from None
         raise kind(message) from None
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mapfold.engine import current_engine
 from mapfold.formats.base import Batch, Piece, Source, SplitOptions, Splits
+from mapfold.log import log_line
 from mapfold.plan import logical
 from mapfold.plan.planner import Planner
 from mapfold.sizes import MB
@@ -18,7 +19,7 @@ from mapfold.storage.scratch import writing
 from mapfold.tables import batches, duck
 from mapfold.tables.arrow import RecordBatch, Schema, pa
 from mapfold.tables.frame import Frame
-from mapfold.tables.querying.single import SingleQuery
+from mapfold.tables.querying.single import OUT_OF_MEMORY, SingleQuery
 from mapfold.tables.reading.pieces import OnRead
 from mapfold.tables.stored import ListedSource
 
@@ -28,8 +29,21 @@ _SPLIT_BYTES = 64 * MB
 class Direct(NamedTuple):
     query: SingleQuery
     schema: Schema
+    in_stages: Frame
 
     def batches(self) -> Iterator[RecordBatch]:
+        """Under a small budget, DuckDB can fail to spill what it could do a partition at a time."""
+        remaining = self._read()
+        try:
+            first = next(remaining)
+        except duck.OutOfMemory:
+            log_line(OUT_OF_MEMORY)
+            yield from map(batches.decode, self.in_stages.encoded())
+        else:
+            yield first
+            yield from remaining
+
+    def _read(self) -> Iterator[RecordBatch]:
         with self.query.opened(current_engine().settings) as (_, relation):
             for batch in batches.as_batches(relation.to_arrow_reader(duck.RESULT_ROWS)):
                 yield batches.conformed(batch.rename_columns(self.schema.names), self.schema)
@@ -38,14 +52,14 @@ class Direct(NamedTuple):
         return self.query.explain(current_engine().settings)
 
 
-def direct_frame(query: SingleQuery, schema: Schema, size: int) -> Frame:
-    direct = Direct(query, schema)
+def direct_frame(query: SingleQuery, in_stages: Frame) -> Frame:
+    direct = Direct(query, in_stages.schema, in_stages)
 
     def build(planner: Planner) -> logical.Node:
         description = "take the result of a query that one DuckDB runs"
         return logical.Read((_SavedResult if planner.runner else _Unsaved)(description, direct))
 
-    return Frame(logical.Deferred([], build), schema, size, direct=direct)
+    return Frame(logical.Deferred([], build), in_stages.schema, in_stages.size, direct=direct)
 
 
 class _SavedPiece(Piece):

@@ -53,14 +53,19 @@ def _frame(text: str, tables: Mapping[str, Table]) -> Frame:
         bound = connection.sql(text)
         types, schema = list(map(str, bound.types)), _named(bound.limit(0).to_arrow_table().schema, bound.columns)
     size = max((frame.size for frame in frames.values()), default=0)
+    in_stages = Frame(logical.Deferred([], partial(_plan, text, frames, types, schema)), schema, size)
     if single.is_allowed(current_engine().settings):
         views = {name: view for name, frame in frames.items() if (view := _view(frame))}
         if len(views) == len(frames):
             paths = tuple(path for frame in frames.values() for path in _paths(frame))
-            return direct_frame(single.SingleQuery(text, views, paths), schema, size)
+            return direct_frame(single.SingleQuery(text, views, paths), in_stages)
+    return in_stages
+
+
+def _plan(*arguments: Any) -> logical.Node:
     from mapfold.tables.querying.planning import plan
 
-    return Frame(logical.Deferred([], partial(plan, text, frames, types, schema)), schema, size)
+    return plan(*arguments)
 
 
 def _named(schema: Schema, names: Sequence[str]) -> Schema:

@@ -15,11 +15,14 @@ from typing import Any, NamedTuple
 from mapfold.backends.budget import memory_budget, task_slots
 from mapfold.errors import JobError, UsageError
 from mapfold.settings import Settings
-from mapfold.sizes import format_size
+from mapfold.sizes import MB, format_size
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.scratch import create_scratch
 from mapfold.storage.urls import is_url
 from mapfold.tables import duck
+
+OUT_OF_MEMORY = "mapfold: one DuckDB ran out of memory, so the query runs in stages"
+_THREAD_MEMORY = 128 * MB
 
 
 class SingleQuery(NamedTuple):
@@ -62,7 +65,7 @@ class SingleQuery(NamedTuple):
 def resources(settings: Settings) -> tuple[int, int]:
     """DuckDB does not count all that it holds, and each of its threads needs room in order to spill."""
     memory = max(duck.LEAST_MEMORY, (budget := memory_budget(settings)) * 5 // 8)
-    return memory, max(1, min(task_slots(settings, budget), memory // duck.LEAST_MEMORY))
+    return memory, max(1, min(task_slots(settings, budget), memory // _THREAD_MEMORY))
 
 
 def is_allowed(settings: Settings) -> bool:
