@@ -1,0 +1,11 @@
+"""Puts the part's name before each line of lineitem, for the parts whose name holds --word."""
+
+import mapfold as mf
+
+input_format = "text"
+
+
+def pipeline(lines, *, parts: str, strategy: str, word: str = ""):
+    names = mf.read_text(parts).map(mf.fields(0, 1, separator="|")).filter(lambda part: word in part[1])
+    items = lines.map(lambda line: (line.split("|", 2)[1], line))
+    return items.join(names, strategy=strategy).map(lambda joined: f"{joined[1][1]}|{joined[1][0]}")
