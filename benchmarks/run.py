@@ -7,8 +7,11 @@ import sys
 from pathlib import Path
 
 import clusters
+import growth
 import hadoop_files
+import joins
 import local
+import loops
 from make_data import DICTIONARY
 
 SUITES = {
@@ -20,6 +23,15 @@ SUITES = {
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
+    "join": joins.join,
+    "broadcast": joins.broadcast,
+    "hot-key": joins.hot_key,
+    "rules": joins.rules,
+    "pagerank": loops.pagerank,
+    "rounds": loops.empty_rounds,
+    "snapshots": growth.snapshots,
+    "intervals": growth.intervals,
+    "incremental": growth.incremental,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,
