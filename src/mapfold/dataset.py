@@ -97,6 +97,17 @@ class Dataset(Writes, Generic[T_co]):
         combining = None if combiner is None else Combining(combiner, optional=True)
         return Dataset(logical.Reduce((self.node,), grouping, reducer, combining, partition_count(partitions)))
 
+    def reduce_values(
+        self, function: Callable[[Iterator[Any]], U], partitions: int | None = None
+    ) -> Dataset[tuple[Any, U]]:
+        """`(key, function(values))` for each key. Unlike `reduce`, it lets the planner rely on the keys.
+
+        Nothing is combined before the shuffle, so it beats `fold` where a task seldom sees a key twice.
+        """
+        _check_functions(function=function)
+        reducer, partitions = operations.ReduceValues(function), partition_count(partitions)
+        return Dataset(logical.Reduce((self.node,), Grouping(), reducer, None, partitions, keeps_keys=True))
+
     def fold(self, aggregator: Aggregator[Any, U], partitions: int | None = None) -> Dataset[tuple[Any, U]]:
         """One `(key, result)` for each key of `(key, value)` records, from an aggregator such as `Sum()`."""
         check_aggregator(aggregator, "fold")

@@ -38,6 +38,15 @@ class Sampler:
         return self._draw() < self._fraction
 
 
+class ReduceValues:
+    def __init__(self, function: Callable[[Iterator[Any]], Any]) -> None:
+        self._function = function
+        self.__name__ = misuse.function_name(function)
+
+    def __call__(self, key: Any, values: Iterator[Any]) -> list[tuple[Any, Any]]:
+        return [(key, self._function(values))]
+
+
 class Cogroup:
     def __init__(self, inputs: int) -> None:
         self._inputs = inputs
