@@ -37,7 +37,7 @@ class Pipeline:
 
     def connect(self, source: native.Source, stream: native.Stream, steps: Sequence[Step], sink: native.Sink) -> None:
         multiplies = stream is not source
-        for kind, function, _ in steps:
+        for kind, function, *_ in steps:
             if kind == "map":
                 stream = native.Map(stream, function)
             elif kind == "filter":

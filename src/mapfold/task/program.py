@@ -26,6 +26,7 @@ class Step(NamedTuple):
     kind: Literal["map", "flat_map", "filter", "map_partitions", "stream"]
     function: Callable[[Any], Any]
     label: str | None = None  # What `explain` says, if not the kind and the function's name.
+    memory: int = 0  # What it holds, out of the task's share.
 
 
 class Hooks(NamedTuple):
