@@ -63,21 +63,26 @@ def test_pagerank_converges_to_the_same_bits_with_any_memory(make_engine):
 
 
 def test_pagerank_reads_and_shuffles_the_edges_once(make_engine):
-    # Long names make the edges far larger than anything that a round moves.
-    names = [f"{number:0>200}" for number in range(120)]
-    edges = [(names[source], target) for source in range(120) for target in names[:source]]
+    edges = [(source, target) for source in range(150) for target in range(source)]
 
     def parse(edge):
         mf.counter("edges").add()
         return edge
 
-    shuffled = []
-    for rounds in (1, 5):
-        with make_engine(backend="inline", split_size="1MB", partitions=2) as engine:
-            pagerank.pagerank(mf.from_items(edges).map(parse), tolerance=1e-300, max_rounds=rounds).collect()
-            assert engine.last_result.counters["edges"] == len(edges)
-            shuffled.append(engine.last_result.counters["shuffle.bytes"])
-    assert shuffled[0] < shuffled[1] < 1.5 * shuffled[0]
+    with make_engine(backend="inline") as engine:
+        pagerank.pagerank(mf.from_items(edges).map(parse), tolerance=1e-300, max_rounds=5).collect()
+    assert engine.last_result.counters["edges"] == len(edges)
+    # Each edge goes to both of its nodes. A round sends a share for each edge and node, and the dead end's rank.
+    assert engine.last_result.counters["shuffle.records"] == 2 * len(edges) + 5 * (len(edges) + 150 + 1)
+
+
+def test_explain_and_trace_follow_a_graph_job_into_its_loop(cli, tmp_path):
+    (tmp_path / "edges.csv").write_text("source,target\n1,2\n2,3\n3,4\n")
+    explained = cli("explain", "components", "edges.csv").stdout
+    assert "flat_map _offers" in explained and "a loop's first round" in explained
+    explained = cli("explain", "pagerank", "edges.csv").stdout
+    assert "reduce with _distinct" in explained and "count the records" in explained
+    assert "header rows skipped: 1\n" in cli("trace", "components", "edges.csv").stdout
 
 
 def test_components_of_numbers_and_names(run_job):

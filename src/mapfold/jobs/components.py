@@ -17,7 +17,10 @@ def pipeline(lines: mf.Dataset[str], *, detect_header: bool = True) -> Labels:
 
 def components(edges: mf.Dataset[Edge]) -> Labels:
     """Each label moves one edge in each round, and only the nodes whose label changed pass it on."""
-    links = neighbours(edges, directed=False)
+    return neighbours(edges, directed=False).defer(_labelled)
+
+
+def _labelled(links: mf.Dataset[tuple[Any, list[Any]]]) -> Labels:
     return links.map(_own_label).iterate_changes(
         lambda changed: links.join(changed).flat_map(_offers),
         _least,

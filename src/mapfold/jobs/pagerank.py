@@ -1,12 +1,14 @@
 """Rank the nodes of a directed graph, given as an edge list. Gives each node and its rank; the ranks add up to 1."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import mapfold as mf
 from mapfold.jobs.common.edges import Edge, neighbours, parse_edges
 
+Links = mf.Dataset[tuple[Any, list[Any]]]
 Ranks = mf.Dataset[tuple[Any, float]]
 
 input_format = "text"
@@ -32,23 +34,28 @@ def pagerank(
     if not tolerance >= 0:
         raise mf.UsageError(f"tolerance must be at least 0, not {tolerance}")
 
-    def rank(links: mf.Dataset[tuple[Any, list[Any]]]) -> Ranks:
-        # `links` and `dead_ends` are made outside the loop, so they are partitioned once and stay where they are.
+    def rank(links: Links) -> Ranks:
         nodes = links.count()
         if not nodes:
             return mf.from_items([])
-        dead_ends = links.filter(_is_dead_end)
-
-        def step(ranks: Ranks) -> Ranks:
-            # A node without links gives its rank to all nodes alike.
-            stranded = ranks.join(dead_ends, "semi").map(_without_node).fold(mf.Sum(), partitions=1)
-            base = (1 - damping + damping * sum(total for _, total in stranded)) / nodes
-            received = links.join(ranks).flat_map(_shares).fold(mf.Sum())
-            return received.map_values(partial(_damped, base, damping))
-
-        return links.map_values(lambda _: 1 / nodes).iterate(step, until=tolerance or None, max_rounds=max_rounds)
+        even = links.map_values(lambda _: 1 / nodes)
+        return even.iterate(one_round(links, nodes, damping), until=tolerance or None, max_rounds=max_rounds)
 
     return neighbours(edges, directed=True).defer(rank)
+
+
+def one_round(links: Links, nodes: int, damping: float) -> Callable[[Ranks], Ranks]:
+    # `links` and `dead_ends` are made outside the loop, so they are partitioned once and stay where they are.
+    dead_ends = links.filter(_is_dead_end)
+
+    def step(ranks: Ranks) -> Ranks:
+        # A node without links gives its rank to all nodes alike.
+        stranded = ranks.join(dead_ends, "semi").map(_without_node).fold(mf.Sum(), partitions=1)
+        base = (1 - damping + damping * sum(total for _, total in stranded)) / nodes
+        # Few of one task's links lead to the same node, so combining them would cost more than it saved.
+        return links.join(ranks).flat_map(shares).reduce_values(partial(_new_rank, base, damping))
+
+    return step
 
 
 def _is_dead_end(links: tuple[Any, list[Any]]) -> bool:
@@ -59,7 +66,7 @@ def _without_node(ranked: tuple[Any, float]) -> tuple[None, float]:
     return None, ranked[1]
 
 
-def _shares(joined: tuple[Any, tuple[list[Any], float]]) -> Iterator[tuple[Any, float]]:
+def shares(joined: tuple[Any, tuple[list[Any], float]]) -> Iterator[tuple[Any, float]]:
     node, (targets, rank) = joined
     yield node, 0.0  # It keeps a rank even if nothing links to it.
     share = rank / (len(targets) or 1)
@@ -67,5 +74,5 @@ def _shares(joined: tuple[Any, tuple[list[Any], float]]) -> Iterator[tuple[Any, 
         yield target, share
 
 
-def _damped(base: float, damping: float, received: float) -> float:
-    return base + damping * received
+def _new_rank(base: float, damping: float, received: Iterator[float]) -> float:
+    return base + damping * math.fsum(received)

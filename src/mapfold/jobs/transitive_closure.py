@@ -16,8 +16,10 @@ def pipeline(lines: mf.Dataset[str], *, detect_header: bool = True) -> mf.Datase
 
 def transitive_closure(edges: mf.Dataset[Edge]) -> mf.Dataset[Edge]:
     """Each round makes the paths that the last one found longer by one edge. A node on a cycle reaches itself."""
-    links = neighbours(edges, directed=True)
+    return neighbours(edges, directed=True).defer(_closure)
 
+
+def _closure(links: mf.Dataset[tuple[Any, list[Any]]]) -> mf.Dataset[Edge]:
     def extend(found: mf.Dataset[tuple[Edge, bool]]) -> mf.Dataset[tuple[Edge, bool]]:
         starts_by_end = found.map(mf.field(0)).map(mf.swap())
         return starts_by_end.join(links).map(mf.field(1)).flat_map(_paths)

@@ -28,29 +28,27 @@ def parse_edges(lines: mf.Dataset[str], detect_header: bool = True) -> mf.Datase
 
 def neighbours(edges: mf.Dataset[Edge], *, directed: bool) -> mf.Dataset[tuple[Any, list[Any]]]:
     """Every node, with the distinct nodes that it leads to. Joining on the result needs no further shuffle."""
-    return edges.flat_map(_one_way if directed else _both_ways).fold(mf.Collect()).map_values(_distinct)
+    return edges.flat_map(_one_way if directed else _both_ways).reduce_values(_distinct)
 
 
-def _one_way(edge: Edge) -> Iterator[Edge]:
-    source, target = _nodes(edge)
-    yield source, target
-    yield target, None  # It is a node even if nothing leaves it.
+def _one_way(edge: Edge) -> list[Edge]:
+    return [edge, (_nodes(edge)[1], None)]  # The target is a node even if nothing leaves it.
 
 
-def _both_ways(edge: Edge) -> Iterator[Edge]:
-    source, target = _nodes(edge)
-    yield source, target
-    yield target, source
+def _both_ways(edge: Edge) -> list[Edge]:
+    return [edge, _nodes(edge)[::-1]]
 
 
 def _nodes(edge: Any) -> Any:
-    if not isinstance(edge, tuple | list) or len(edge) != 2 or None in edge:
+    if not isinstance(edge, (tuple, list)) or len(edge) != 2 or edge[0] is None or edge[1] is None:
         raise mf.RecordError("an edge is (source, target), and neither is None; pass lines through parse_edges()")
     return edge
 
 
-def _distinct(nodes: list[Any]) -> list[Any]:
-    return [node for node in dict.fromkeys(nodes) if node is not None]
+def _distinct(nodes: Iterator[Any]) -> list[Any]:
+    distinct = dict.fromkeys(nodes)
+    distinct.pop(None, None)
+    return list(distinct)
 
 
 class _EdgeParser:
