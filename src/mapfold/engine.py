@@ -197,8 +197,8 @@ class Engine:
         planner = Planner(self.plan_options(), None)
         try:
             plan_targets(planner, targets)
-        except NeedsResults:
-            planner.plan.is_complete = False
+        except NeedsResults as stop:
+            planner.plan.rest = stop.why
         return planner.plan
 
     def plan_options(self) -> PlanOptions:
@@ -210,6 +210,7 @@ class Engine:
             settings.partitions,
             settings.broadcast_size,
             settings.rules,
+            settings.max_bad_records > 0,
         )
 
     def services(self) -> Services:
@@ -218,8 +219,9 @@ class Engine:
     @contextmanager
     def execute(self, targets: Sequence[Target], outputs: Sequence[Output] = ()) -> Iterator[Answers]:
         """Runs a job. Its records can be read until the block ends."""
-        if (planner := planning.get()) and not outputs:
-            yield Answers(planner.running(), plan_targets(planner, targets, is_final=False))
+        if (planner := planning.get()) and not (outputs and planner.runner):
+            waves = [] if outputs else plan_targets(planner, targets, is_final=False)
+            yield Answers(planner.running(), waves)  # A plan that is only being explained ends here.
             return
         self._caches.drop_unreachable()
         try:

@@ -145,3 +145,25 @@ def test_a_record_that_is_no_pair_is_located(engine, tmp_path):
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises(mf.UsageError):
         mf.from_items([]).join(mf.from_items([]), **options)
+
+
+@pytest.mark.parametrize("strategy", ["repartition", "broadcast"])
+def test_a_bad_joined_pair_takes_no_other_with_it(make_engine, strategy):
+    left, right = mf.from_items(numbers(40, 40)), mf.from_items([(6, 2), (6, 0), (6, 3)])
+    with make_engine(backend="inline", max_bad_records=1):
+        assert left.join(right, "inner", strategy).map(lambda pair: pair[1][0] // pair[1][1]).collect() == [3, 2]
+
+
+def test_a_table_comes_out_of_the_tasks_memory(make_engine):
+    def spills(memory, table_records):
+        lines = []
+        table = mf.from_items([0]).flat_map(lambda _: ((n, "x" * 1000) for n in range(table_records)))
+        pairs = mf.from_items([0]).flat_map(lambda _: ((-n, "y" * 1000) for n in range(1, 4000)))
+        with make_engine(backend="inline", workers=1, memory=memory, log=lines.append) as engine:
+            assert pairs.join(table, "left", "broadcast").reduce_values(list).count() == 3999
+        return engine.last_result.counters["shuffle.spills"], lines
+
+    assert spills("8MB", 1) == (2, [])
+    count, lines = spills("8MB", 5000)
+    assert count > 2 and not lines
+    assert "lower --broadcast-size" in spills("2MB", 5000)[1][0]

@@ -1,9 +1,11 @@
 """When a loop ends, what it computes only once, and how it survives."""
 
+import importlib
 import json
 import os
 import random
 import signal
+import sys
 
 import pytest
 
@@ -183,3 +185,55 @@ def test_a_resumed_loop_goes_on_from_its_last_round(make_engine, tmp_path, monke
 def test_a_step_that_returns_no_dataset_is_refused(engine):
     with pytest.raises(mf.UsageError, match="must return a Dataset, not list"):
         mf.from_items([1]).iterate(lambda numbers: numbers.collect()).collect()
+
+
+@pytest.mark.parametrize("reads_state", [False, True])
+def test_a_file_that_the_step_writes_is_read_again(engine, tmp_path, reads_state):
+    path, lengths = tmp_path / "latest.txt", iter(range(1, 9))
+
+    def step(found):
+        path.write_text(str(found.count()) if reads_state else "x" * next(lengths))
+        return found.union(mf.read_text(path))
+
+    expected = ["0", "1", "2", "3"] if reads_state else ["x", "xx", "xxx", "xxxx"]
+    assert mf.from_items([]).iterate(step, max_rounds=4).collect() == expected
+
+
+def test_a_variable_that_the_step_changes_reaches_a_dataset_made_outside(engine):
+    limit = [0]
+    below = mf.from_items(range(10)).filter(lambda n: n < limit[0]).map(mf.pair_with(None))
+
+    def step(state):
+        limit[0] = state.count() + 1
+        return below
+
+    assert mf.from_items([]).iterate(step, max_rounds=4).count() == 4
+
+
+def test_random_numbers_from_an_imported_function_differ_too(engine, tmp_path, monkeypatch):
+    (tmp_path / "dice.py").write_text("import random\n\ndef roll(_):\n    return random.random()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    roll = importlib.import_module("dice").roll
+    rolls = mf.from_items([]).iterate(lambda found: found.union(mf.from_items([0]).map(roll)), max_rounds=4)
+    assert len(set(rolls)) == 4
+    del sys.modules["dice"]
+
+
+def test_a_state_of_another_size_stays_beside_the_unchanging_side(make_engine):
+    links = mf.from_items([(n, (n + 1) % 9000) for n in range(9000)]).fold(mf.Max())
+
+    def step(tokens):
+        return links.join(tokens).map(lambda pair: (pair[1][0], pair[1][1] + "!")).fold(mf.Max())
+
+    with make_engine(backend="inline") as engine:
+        assert links.map_values(lambda _: "token" * 2).iterate(step, max_rounds=3).count() == 9000
+    assert engine.last_result.counters["shuffle.records"] == (1 + 3) * 9000
+
+
+def test_explaining_writes_nothing(engine, tmp_path):
+    def build(records):
+        mf.from_items([1]).write_text(tmp_path / "out")
+        return records
+
+    assert "planned as the job runs" in mf.from_items([1]).defer(build).explain()
+    assert not (tmp_path / "out").exists()

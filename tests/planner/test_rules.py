@@ -184,3 +184,10 @@ def test_the_report_puts_actual_sizes_beside_estimates(make_engine, tmp_path):
     mapped, reduced = json.loads((tmp_path / "report.json").read_text())["stages"]
     assert mapped["estimated_bytes"] == mapped["bytes_in"] == reduced["estimated_bytes"] == 5000
     assert 0 < reduced["bytes_in"] < 100
+
+
+@pytest.mark.parametrize("rules_off", [(), "all"])
+def test_shared_records_are_skipped_alike_whatever_the_rules(make_engine, rules_off):
+    numbers = mf.from_items(["1 0", "x"]).flat_map(lambda line: [int(word) for word in line.split()])
+    with make_engine(backend="inline", rules_off=rules_off, max_bad_records=2):
+        assert numbers.union(numbers.map(lambda number: 2 // number)).collect() == [1, 0, 2]

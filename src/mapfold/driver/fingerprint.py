@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from mapfold.errors import InputError
 from mapfold.plan.stages import PlannedStage
 from mapfold.settings import Settings
 from mapfold.task.digests import digest
@@ -13,7 +14,10 @@ from mapfold.version import VERSION
 
 
 def side_file_versions(settings: Settings) -> dict[str, tuple[int, int]]:
-    return {name: (os.stat(path).st_size, os.stat(path).st_mtime_ns) for name, path in settings.files.items()}
+    try:
+        return {name: (os.stat(path).st_size, os.stat(path).st_mtime_ns) for name, path in settings.files.items()}
+    except OSError as error:
+        raise InputError(f"cannot read the side file {error.filename}: {error.strerror}") from None
 
 
 def fingerprint(stages: Sequence[PlannedStage], settings: Settings) -> dict[str, str]:

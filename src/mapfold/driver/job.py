@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from mapfold.backends import base
 from mapfold.backends.base import Backend, TaskFailed, TaskId
+from mapfold.backends.budget import task_slots
 from mapfold.driver.disk import DiskWatch
 from mapfold.driver.events import JobResult, Progress, Skipped
 from mapfold.driver.ledger import Ledger
@@ -25,6 +26,7 @@ from mapfold.plan.branches import Branch, Wave
 from mapfold.plan.planner import Planner, PlanOptions, kept, planning
 from mapfold.plan.stages import PlannedStage
 from mapfold.settings import Settings
+from mapfold.sizes import MB, format_size
 from mapfold.storage.output import BAD_RECORDS, Output
 from mapfold.storage.scratch import writing
 from mapfold.task.broadcast import Broadcast, broadcast
@@ -32,6 +34,7 @@ from mapfold.task.messages import JobOptions, TaskResult
 from mapfold.task.program import Hooks, KeepForReuse, ReadKept, WriteParts
 from mapfold.task.shipping import Shipment
 
+_SMALL_TABLE = MB  # Lost in the overhead of a process.
 _SUBMISSIONS_REMEMBERED = 4  # Workers drop a broadcast value that this many in a row have not used.
 
 
@@ -105,8 +108,14 @@ class Job:
                 while frame := self._next_frame(frames):
                     yield frame
 
-    def publish(self, value: Any) -> Broadcast[Any]:
-        """A broadcast value that the driver does not hold on to."""
+    def publish(self, value: Any, memory: int) -> Broadcast[Any]:
+        """A join's table, which the driver does not hold on to. It takes `memory` in each worker."""
+        budget = self._settings.memory
+        if budget and memory > _SMALL_TABLE and memory * task_slots(self._settings, budget) > budget * 3 // 4:
+            self.log(
+                f"mapfold: a join's table takes {format_size(memory)} in each worker, which --memory has no room for; "
+                "lower --broadcast-size, or use another strategy"
+            )
         shared = broadcast(value)
         self._save_broadcast(shared.identity, shared.pickled)
         return Broadcast(shared.identity, None, [])

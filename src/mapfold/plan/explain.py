@@ -17,8 +17,8 @@ def explain(plan: Plan) -> str:
         lines.append(f"Stage {stage.id} ({stage.program.phase}, {stage.tasks} task{'s' * (stage.tasks != 1)})")
         lines += [f"  {action}" for action in stage_actions(stage)]
         lines += [f"  * {note}" for note in stage.notes]
-    if not plan.is_complete:
-        lines.append("The rest is planned as the job runs, from the results of these stages.")
+    if plan.rest:
+        lines.append(plan.rest)
     return "\n".join(lines)
 
 

@@ -27,6 +27,7 @@ from mapfold.task.program import (
     ReadJoined,
     ReadSplit,
     ShuffleByKey,
+    Step,
 )
 from mapfold.task.steps import probe_step
 
@@ -153,17 +154,23 @@ class _Join:
         if (wave, "table") not in memory:
             frames = merging(ReadFrames(), [Side.shuffled(wave)], self._partitions, self._held.size)
             merged = planner.add_wave([(frames._replace(is_plumbing=True), KeepRecords())])
-            table = None
+            table, size = None, 0
             if planner.runner:
+                size = sum(result.size for result in planner.runner.results(wave))
                 records = (run for frame in planner.runner.frames(merged) for run in native.decode_values(frame))
-                table = planner.runner.publish(_TableOf(b"".join(records)))
-            memory[wave, "table"] = table, f"stage {merged.stages[0]}"
-        table, origin = memory[wave, "table"]
+                table = planner.runner.publish(_TableOf(b"".join(records)), size)
+            memory[wave, "table"] = table, size, f"stage {merged.stages[0]}"
+        table, size, origin = memory[wave, "table"]
         branches = self._streamed.branches
         if planner.hooks.teardown:
             branches = planner.keep(branches, "what teardown() yields must be joined too")
-        step = probe_step(table, self._joining, origin)
-        return [branch.then(step, keeps_keys=True).noting(*self._notes) for branch in branches]
+        steps = [probe_step(table, self._joining, origin)._replace(memory=size)]
+        if planner.options.may_skip:
+            # A later step's failure then costs one joined pair, as after a shuffle, and not all matches of a record.
+            steps.append(Step("map_partitions", iter, "take each joined pair as a record of its own"))
+        for step in steps:
+            branches = [branch.then(step, keeps_keys=True) for branch in branches]
+        return [branch.noting(*self._notes) for branch in branches]
 
     def _copy_hot_keys(self, held: Wave, hot: frozenset[bytes]) -> Wave:
         """Each task that gets some of a hot key's streamed records needs all of its held ones."""

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import cloudpickle
-
 from mapfold.plan import logical
 from mapfold.plan.logical import Node
-from mapfold.plan.planner import Loop, Planner
-from mapfold.task.digests import digest
+from mapfold.plan.planner import Loop, NeedsResults, Planner
+from mapfold.plan.sameness import signature
 
 CHECKPOINT_ROUNDS = 5
 
@@ -48,6 +46,10 @@ class Rounds:
         planner = self._planner
         planner.expect([node])
         branches = planner.keep(planner.branches(node), "the state of a loop")
+        if planner.runner is None:
+            raise NeedsResults(
+                "That was a loop's first round. Later rounds repeat the stages that depend on its state."
+            )
         sizes = [sum(result.size for result in planner.running().results(branch.feeds[0][0])) for branch in branches]
         return logical.Planned(
             planner, [branch._replace(size=size) for branch, size in zip(branches, sizes, strict=True)]
@@ -63,7 +65,7 @@ class Rounds:
     def _with_invariants(self, root: Node, state: Node, has_read_state: bool) -> Node:
         """A step makes new nodes each round. Those that do the same to the same parents become one node."""
         known, self._known = self._known, {}
-        is_outer, varying = self._loop.is_invariant, {state}
+        is_outer, varying, split = self._loop.is_invariant, {state}, self._planner.options.split
         self._loop.also = set()
         # The first round has nothing to compare with. It guesses, unless the step may have used the state's values.
         guesses = self.number == 1 and not has_read_state
@@ -71,26 +73,14 @@ class Rounds:
         def canonical(node: Node) -> Node:
             if node in varying or is_outer(node):
                 return node
-            signature = None if varying.intersection(node.parents) else _signature(node)
-            if signature is None:
+            own = None if varying.intersection(node.parents) else signature(node, split, has_read_state)
+            if own is None:
                 varying.add(node)
                 return node
-            name = signature, node.parents
+            name = own, node.parents
             same = self._known.setdefault(name, known.get(name, node))
             if guesses or name in known:
                 self._loop.also.add(same)
             return same
 
         return logical.rewrite(root, canonical, lambda node: node is state or is_outer(node))
-
-
-def _signature(node: Node) -> str | None:
-    """None if the node may give other records each round."""
-    if isinstance(node, logical.Planned | logical.Deferred):
-        return None
-    fields = type(node).__name__, [item for item in vars(node).items() if item[0] not in ("parents", "serial")]
-    try:
-        pickled = cloudpickle.dumps(fields)
-        return None if b"random" in pickled or b"seed" in pickled else digest(fields)
-    except Exception:  # It walks the user's own objects. Sending them to the workers reports what is wrong.
-        return None

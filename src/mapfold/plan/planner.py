@@ -22,13 +22,15 @@ from mapfold.formats.base import Source, SplitOptions, Splits, default_split_siz
 from mapfold.plan import logical, shuffles
 from mapfold.plan.branches import Branch, Wave
 from mapfold.plan.logical import Node
-from mapfold.plan.rules import MOVE_TASK_ENDS, Rule
+from mapfold.plan.rules import COMPUTE_ONCE, MOVE_TASK_ENDS, Rule
+from mapfold.plan.sameness import captured_values
 from mapfold.plan.stages import Feed, Plan, PlannedStage, Reading
 from mapfold.task.broadcast import Broadcast
 from mapfold.task.messages import TaskResult
 from mapfold.task.program import Hooks, KeepForReuse, Program, ReadKept, ReadSplit, TaskOutput
 
 MAX_DEFAULT_PARTITIONS = 1024
+_DRIFT = 4
 _TYPICAL_RECORD = 100  # Bytes, for sizing a trial run.
 
 
@@ -38,6 +40,7 @@ class PlanOptions(NamedTuple):
     partitions: int | None
     broadcast_size: int
     rules: frozenset[str]
+    may_skip: bool  # Bad records.
     hooks: Hooks = Hooks()
 
 
@@ -46,7 +49,7 @@ class Runner(Protocol):
         """Runs whatever is planned, if the wave has not run yet."""
 
     def frames(self, wave: Wave) -> Iterator[bytes]: ...
-    def publish(self, value: Any) -> Broadcast[Any]: ...
+    def publish(self, value: Any, memory: int) -> Broadcast[Any]: ...
     def adopt(self, node: logical.Cached) -> list[Branch]: ...
     def log(self, text: str) -> None: ...
     def report_round(self, number: int, distance: float | None) -> None: ...
@@ -54,6 +57,9 @@ class Runner(Protocol):
 
 class NeedsResults(BaseException):
     """A plan that is only being explained cannot go on. Not an Exception, since it passes through user code."""
+
+    def __init__(self, why: str = "The rest is planned as the job runs, from the results of these stages.") -> None:
+        self.why = why
 
 
 class Loop:
@@ -90,7 +96,8 @@ class Planner:
         return bool(self._loops)
 
     def applies(self, rule: Rule) -> bool:
-        return rule in self.options.rules and not (self.hooks.teardown and rule in MOVE_TASK_ENDS)
+        is_wanted = rule in self.options.rules or (self.options.may_skip and rule in COMPUTE_ONCE)
+        return is_wanted and not (self.hooks.teardown and rule in MOVE_TASK_ENDS)
 
     def expect(self, roots: Sequence[Node]) -> None:
         """Call this with the nodes that `branches` is about to be asked for, so that it knows what is shared."""
@@ -99,6 +106,8 @@ class Planner:
                 if self.hooks not in (Hooks(), node.hooks):
                     raise UsageError("a job can have only one setup and one teardown; call around_tasks() once")
                 self.hooks = node.hooks
+            if "captured" in self.remembered(node) and self._lasting[node]["captured"] != captured_values(node):
+                del self._lasting[node]  # A step has changed a variable that its functions use.
         fresh = [node for node in logical.ancestry(roots, self._is_provided) if not self._is_provided(node)]
         self._uses.update([*roots, *(parent for node in fresh for parent in node.parents)])
 
@@ -114,7 +123,7 @@ class Planner:
                 branches = self.keep(self._once(node), "keep-invariants: it does not change in the loop")
             finally:
                 self._loops = loops
-            self._lasting[node] = {"branches": branches}
+            self._lasting[node] = self._lasting.get(node) or {"branches": branches, "captured": captured_values(node)}
         else:
             branches = self._once(node)
         self._used(node)
@@ -144,6 +153,13 @@ class Planner:
     def partitions_for(self, asked: int | None, size: int, suggested: int | None = None) -> int:
         by_size = min(max(1, math.ceil(size / default_split_size(size))), MAX_DEFAULT_PARTITIONS)
         return asked or self.options.partitions or suggested or by_size
+
+    def partitions_in_loop(self, branches: list[Branch], size: int) -> int | None:
+        """As many as the input has, unless its size asks for far more or fewer, so that the rounds line up."""
+        if not self.is_looping or len(branches) > 1 or branches[0].readings:
+            return None
+        tasks, by_size = branches[0].tasks, self.partitions_for(None, size)
+        return tasks if by_size <= _DRIFT * tasks and tasks <= _DRIFT * by_size else None
 
     def add_wave(self, members: Sequence[tuple[Branch, TaskOutput]], is_final: bool = False, **more: Any) -> Wave:
         """`more` are further fields of each PlannedStage."""

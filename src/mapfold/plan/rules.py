@@ -21,6 +21,8 @@ RULES: tuple[Rule, ...] = Rule.__args__  # type: ignore[attr-defined]
 
 # What teardown() yields goes straight to its task's output, so these would change which steps it passes through.
 MOVE_TASK_ENDS: frozenset[Rule] = frozenset({"skip-shuffles", "share-scans", "broadcast-joins", "pack-partitions"})
+# These stay on where bad records are skipped. Otherwise one would count for each reader, and take others with it.
+COMPUTE_ONCE: frozenset[Rule] = frozenset({"share-scans", "keep-invariants"})
 
 
 def rules_without(names: str | Iterable[str]) -> frozenset[str]:

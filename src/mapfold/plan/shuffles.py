@@ -57,6 +57,7 @@ def _reduce(planner: Planner, node: logical.Reduce) -> Branch:
     )
     largest = alignment_of(max(inputs, key=size_of))
     suggested = largest.partitions if may_skip and largest and largest.partitioner is grouping.partitioner else None
+    suggested = suggested or planner.partitions_in_loop(max(inputs, key=size_of), size)
     wanted = Alignment(grouping.partitioner, planner.partitions_for(node.partitions, size, suggested))
     in_place = [may_skip and alignment_of(branches) == wanted for branches in inputs]
     tasks = wanted.partitions

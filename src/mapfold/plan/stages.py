@@ -54,4 +54,4 @@ class Plan:
         self.stages: list[PlannedStage] = []  # By id.
         self.batches: list[list[PlannedStage]] = []  # Those of one batch run side by side.
         self.input_paths: list[str] = []
-        self.is_complete = True  # False for an explained plan whose rest depends on results.
+        self.rest: str | None = None  # For an explained plan that depends on results: what comes after its stages.
