@@ -29,6 +29,7 @@ from mapfold.kernel.misuse import function_name
 from mapfold.plan import logical
 from mapfold.plan.endings import Target, plan_targets
 from mapfold.plan.explain import describe_input, describe_reducer, describe_step
+from mapfold.plan.rules import COMPUTE_ONCE
 from mapfold.plan.stages import Plan, PlannedStage
 from mapfold.settings import Settings
 from mapfold.shuffle.blocks import Block
@@ -66,8 +67,8 @@ def trace(engine: SampleEngine, root: logical.Node, splits: int | None, most: in
     folder = create_scratch(engine.settings.scratch)
     try:
         backend, error = _WatchedBackend(engine.settings, folder.path), None
-        # Without the rules, each step shows in the stage where a reader expects it.
-        options = engine.plan_options()._replace(rules=frozenset())
+        # Without the rules, each step shows in the stage where a reader expects it. These keep the counts of a run.
+        options = engine.plan_options()._replace(rules=engine.settings.rules & COMPUTE_ONCE)
         job = _TappedJob(options, (), engine.services()._replace(backend=backend, log=print))
         job.most, plan = most, job.planner.plan
         with closing(job), listening(backend.notes):
