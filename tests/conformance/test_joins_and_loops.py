@@ -70,3 +70,21 @@ def test_a_loop_shuffles_its_unchanging_side_once(make_engine, backend):
         assert mf.from_items([(0, "token")]).iterate(step, max_rounds=3).collect() == [(3, "token")]
     assert engine.last_result.counters["parsed"] == 20
     assert engine.last_result.counters["loop.rounds"] == 3
+
+
+def test_reduced_values_are_joined_where_they_are(make_engine, backend):
+    words = mf.from_items([(n % 5, str(n)) for n in range(20)]).reduce_values("".join)
+    with make_engine(**backend, partitions=2) as engine:
+        found = dict(words.join(words.map_values(len)))
+    assert found[0] == ("051015", 6) and len(found) == 5
+    assert engine.last_result.counters["shuffle.records"] == 20
+
+
+def test_an_incremental_run_reads_only_what_was_appended(engine, tmp_path):
+    counts = mf.read_text(tmp_path / "log.txt").map(mf.pair_with(1)).fold(mf.Sum())
+    for text, expected in (("a\nb\na\n", {"a": 2, "b": 1}), ("b\nc", {"a": 2, "b": 2, "c": 1})):
+        with (tmp_path / "log.txt").open("a") as file:
+            file.write(text)
+        with mf.incremental(counts, tmp_path / "state") as current:
+            assert dict(current) == expected
+        assert engine.last_result.counters["incremental.bytes_read"] == len(text)

@@ -111,6 +111,8 @@ def test_work_waits_for_a_size_or_an_age():
     assert backlog.is_due({"a": (50, 2), "b": (51, 1)}, 1002)
     assert not backlog.is_due({"a": (50, 2)}, 1060)
     assert backlog.is_due({"a": (50, 2)}, 1061)
+    backlog.include({"a": (50, 2), "table": (500, 1)})
+    assert not backlog.is_due({"a": (1, 1), "table": (500, 1)}, 2000)
 
 
 def wait_until(condition):
@@ -173,3 +175,32 @@ def test_warm_workers_keep_a_cache_until_its_input_changes(tmp_path, scratch):
         (tmp_path / "next").write_text("x newer\n")
         (tmp_path / "next").replace(tmp_path / "names.txt")
         wait_until(lambda: output(tmp_path) == "2\tnewer\n")
+
+
+LABELLING_JOB = """
+import mapfold as mf
+
+def pipeline(lines):
+    if lines.filter(lambda line: 1 / len(line)).count():
+        return lines.map(lambda line: line + mf.context().files["label"].read_text())
+"""
+
+
+def test_watch_follows_side_files_and_outlives_a_failed_pipeline(tmp_path, scratch):
+    (tmp_path / "job.py").write_text(LABELLING_JOB)
+    (tmp_path / "label").write_text("1")
+    append(tmp_path, "x\n")
+    with watching(tmp_path, scratch, "--file", "label", "--keep-warm", "1"):
+        wait_for_runs(tmp_path, 1)
+        (tmp_path / "label").write_text("22")
+        wait_until(lambda: output(tmp_path) == "x22\n")
+        (tmp_path / "logs" / "b.txt").write_text("\n")
+        wait_until(lambda: "The output is as it was" in (tmp_path / "log").read_text())
+        (tmp_path / "logs" / "b.txt").write_text("y\n")
+        wait_until(lambda: output(tmp_path) == "x22\ny22\n")
+
+
+def test_the_summary_times_the_update_too(cli, tmp_path):
+    (tmp_path / "job.py").write_text("import time\n\ndef mapper(line):\n    time.sleep(1)\n    yield line\n")
+    append(tmp_path, "x\n")
+    assert float(cli(*RUN).stderr.split("Done in ")[1].split()[0]) >= 1

@@ -11,6 +11,7 @@ import pytest
 
 import mapfold as mf
 from mapfold.growing import changes
+from mapfold.jobs import components
 
 
 @pytest.fixture
@@ -215,3 +216,35 @@ def test_jobs_whose_records_depend_on_the_splits_are_refused(engine, logs):
     for dataset in (lines.sample(0.5), lines.around_tasks(teardown=list), mf.from_items([1])):
         with pytest.raises(mf.UsageError, match="incremental"):
             current(dataset, logs)
+    with pytest.raises(mf.UsageError, match="incremental"):
+        current(lines.union(lines.sample(0.5)), logs)
+
+
+def test_steps_after_a_branch_know_their_input_file(make_engine, logs):
+    lines = mf.read_text(logs)
+    named = lines.map(lambda line: (os.path.basename(mf.context().input_path), int(line)))
+    dataset = named.union(lines)
+    with make_engine(backend="inline", partitions=3):
+        for name, text in (("b", "1\n" * 500), ("a", "2\n3"), ("b", "4\n")):
+            append(logs / name, text)
+            assert current(dataset, logs) == dataset.collect()
+        append(logs / "b", "bad\n")
+        with pytest.raises(mf.JobError, match="logs/b, record 502"):
+            current(dataset, logs)
+
+
+def test_a_graph_job_reads_only_the_new_edges(engine, logs):
+    dataset = components.pipeline(mf.read_text(logs))
+    append(logs / "a.csv", "source,target\n1,2\n3,4\n")
+    assert dict(current(dataset, logs)) == {1: 1, 2: 1, 3: 3, 4: 3}
+    append(logs / "a.csv", "2,3\n")
+    assert dict(current(dataset, logs)) == {1: 1, 2: 1, 3: 1, 4: 1}
+    assert not engine.last_result.counters["header rows skipped"]
+
+
+def test_a_file_that_goes_after_it_was_listed_is_an_input_error(engine, logs, monkeypatch):
+    append(logs / "a.txt", "x\n")
+    version_of = changes.version_of
+    monkeypatch.setattr(changes, "version_of", lambda file: os.unlink(file.path) or version_of(file))
+    with pytest.raises(mf.InputError, match=r"cannot read the input .*a\.txt"):
+        current(counts(mf.read_text(logs)), logs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ def write_incrementally(
     records: Dataset[Any],
     outputs: Dataset[Any] | Mapping[str, Dataset[Any]],
 ) -> JobResult:
-    state = state_folder(given)
+    started, state = time.monotonic(), state_folder(given)
     if given.output not in (None, "-") and not is_url(given.output):
         output = output_at(given.output, given.overwrite or _is_own_output(given, state), given.single_file)
         output.check_apart_from([state])
@@ -34,9 +35,10 @@ def write_incrementally(
     given.overwrite = given.overwrite or _is_own_output(given, state)
     datasets = list(outputs.values()) if isinstance(outputs, Mapping) else [outputs]
     with updated(datasets, records.node, state) as current:
-        return destination.write(
+        result = destination.write(
             dict(zip(outputs, current, strict=True)) if isinstance(outputs, Mapping) else current[0]
         )
+    return result._replace(seconds=time.monotonic() - started)
 
 
 def state_folder(given: argparse.Namespace) -> str:

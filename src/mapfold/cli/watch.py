@@ -10,6 +10,7 @@ from mapfold.cli.incremental import state_folder, write_incrementally
 from mapfold.cli.options import STATE_HELP, add_engine_options, job_parser, parse_command, restart_as_worker
 from mapfold.cli.summary import summary
 from mapfold.dataset import Dataset
+from mapfold.driver.fingerprint import side_file_versions
 from mapfold.engine import Engine
 from mapfold.errors import InputError, MapfoldError, UsageError
 from mapfold.formats.files import FileSource
@@ -46,15 +47,20 @@ def main(arguments: list[str]) -> int:
         records = command.records()
         others: list[logical.Node] = []  # The job's other sources, from which its caches are made.
         others_seen: Sizes = {}
+
+        def sizes() -> Sizes:
+            own = _sizes(engine, [records.node])
+            return own and {**own, **_other_sizes(engine, others)}
+
         try:
-            for _ in watch.turns(lambda: _sizes(engine, [records.node, *others])):
-                if _sizes(engine, others) != others_seen:
-                    engine.drop_caches()
-                # Built anew, because a pipeline may run actions of its own.
-                outputs = command.job.outputs(records, command.job_options())
-                others[:] = _sources(outputs, records)
-                others_seen = _sizes(engine, others)
+            for _ in watch.turns(sizes):
                 try:
+                    if _other_sizes(engine, others) != others_seen:
+                        engine.drop_caches()
+                    # Built anew, because a pipeline may run actions of its own.
+                    outputs = command.job.outputs(records, command.job_options())
+                    others[:] = _sources(outputs, records)
+                    watch.backlog.include(others_seen := _other_sizes(engine, others))
                     result = write_incrementally(given, destination, records, outputs)
                 except MapfoldError as error:
                     if not watch.runs:
@@ -72,6 +78,14 @@ def main(arguments: list[str]) -> int:
 def _sources(outputs: Dataset[Any] | dict[str, Dataset[Any]], records: Dataset[Any]) -> list[logical.Node]:
     roots = [dataset.node for dataset in (outputs.values() if isinstance(outputs, dict) else [outputs])]
     return [node for node in logical.ancestry(roots) if isinstance(node, logical.Read) and node is not records.node]
+
+
+def _other_sizes(engine: Engine, sources: list[logical.Node]) -> Sizes:
+    """With those of the side files."""
+    found = dict(_sizes(engine, sources))
+    with suppress(InputError):  # One is being replaced.
+        found |= {("side file", name): version for name, version in side_file_versions(engine.settings).items()}
+    return found
 
 
 def _sizes(engine: Engine, nodes: list[logical.Node]) -> Sizes:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from isal.isal_zlib import crc32
 
 from mapfold.driver.events import Skipped
+from mapfold.errors import InputError
 from mapfold.formats.base import SplitOptions, default_split_size
 from mapfold.formats.files import FilePiece, InputFormat
 from mapfold.sizes import MB
@@ -51,7 +52,10 @@ class Changes:
         # A damaged file can be dropped whole only by a task that reads all of it.
         self._reads_whole = options.skip_damaged
         for file in files:
-            self._compare(file, *unmatched.pop((file.name, file.path), (0, None)))
+            try:
+                self._compare(file, *unmatched.pop((file.name, file.path), (0, None)))
+            except OSError as error:  # It was rotated away after it was listed, say.
+                raise InputError(f"cannot read the input {file.name}: {error.strerror or error}") from None
         self.removed = [name for name, _ in unmatched]
 
     def _compare(self, file: InputFile, place: int, old: FileEntry | None) -> None:

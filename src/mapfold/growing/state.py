@@ -9,19 +9,17 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from mapfold.driver.events import Skipped
 from mapfold.errors import OutputError
-from mapfold.formats.base import Batch, Source, Split, SplitOptions, Splits
-from mapfold.formats.files import FilePiece, InputFormat
-from mapfold.formats.output import Create, OutputFormat, PartWriter
+from mapfold.formats.base import Source, Split, SplitOptions, Splits
+from mapfold.formats.files import FilePiece
 from mapfold.growing.changes import FileEntry, checksum
-from mapfold.kernel import native
+from mapfold.growing.frames import FramesInput, pieces_by_file
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.scratch import LockedFolder, writing
 from mapfold.task.modules import ModuleStamp
@@ -29,7 +27,6 @@ from mapfold.task.modules import ModuleStamp
 FORMAT = 1
 _MANIFEST = "mapfold-state.json"
 _RECORDS = "mapfold-records-"
-_LENGTH = struct.Struct("<Q")
 
 
 class Manifest(NamedTuple):
@@ -101,11 +98,16 @@ class State:
         for unused in (path for path in self.path.glob(f"*{_RECORDS}*") if path.name not in named):
             shutil.rmtree(unused, ignore_errors=True)
 
-    def records(self, manifest: Manifest, size: int | None = None) -> Source:
-        """`size` is what the planner is to take them for, if not their own."""
+    def records(self, manifest: Manifest, size: int | None = None, by_file: bool = False) -> Source:
+        """`size` is what the planner is to take them for, if not their own.
+
+        With `by_file`, for a state that was written so, each record seems to come from the input file that gave it.
+        """
         paths = [(self.path / part, stored) for part, stored, _ in manifest.parts]
         files = [InputFile(str(path), str(path), stored, path.stat().st_mtime_ns) for path, stored in paths]
-        splits: list[Split] = [(FilePiece(_FramesInput(), file),) for file in files]
+        splits: list[Split] = [(FilePiece(FramesInput(), file),) for file in files]
+        if by_file:
+            splits = pieces_by_file(files, [entry.name for entry in manifest.files])
         return Listed("read the state", Splits(splits or [()], size or sum(file.size for file in files)))
 
 
@@ -119,39 +121,3 @@ class Listed(Source):
 
     def describe(self) -> str:
         return self._description
-
-
-class FramesOutput(OutputFormat):
-    """The shuffle's encoding of values, in frames that each follow their length."""
-
-    name = "state"
-
-    def open(self, create: Create, memory: int) -> PartWriter:
-        return _FramesWriter(create(""))
-
-    def sink(self, write: Any, batch_size: int) -> native.Sink:
-        return native.ValueSink(lambda frame: write([frame]), batch_size, self.encode)
-
-
-class _FramesWriter(PartWriter):
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def write(self, rows: list[bytes]) -> None:
-        for frame in rows:
-            self._file.write(_LENGTH.pack(len(frame)) + frame)
-
-    def close(self) -> None:
-        pass
-
-
-class _FramesInput(InputFormat):
-    name = "state"
-    unit = "record"
-
-    def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch]:
-        position = 0
-        while length := stream.read(_LENGTH.size):
-            records = native.decode_values(stream.read(*_LENGTH.unpack(length)))
-            yield Batch(records, range(position, position + len(records)), position + len(records))
-            position += len(records)

@@ -22,7 +22,8 @@ from mapfold.formats.base import Splits
 from mapfold.formats.files import FileSource
 from mapfold.growing import partials
 from mapfold.growing.changes import Changes
-from mapfold.growing.state import FramesOutput, Listed, Manifest, State, open_state
+from mapfold.growing.frames import FramesOutput
+from mapfold.growing.state import Listed, Manifest, State, open_state
 from mapfold.kernel import pickling
 from mapfold.plan import logical
 from mapfold.plan.endings import Target
@@ -75,7 +76,10 @@ class _Update:
         self._mapped, self._reduce = _mergeable_start(roots, source)
         self.replaced = self._reduce or self._mapped
         steps = [node.step for node in logical.ancestry([self._mapped]) if isinstance(node, logical.PerRecord)]
-        if any(hooks.teardown for hooks in self._hooks) or any(isinstance(step.function, Sampler) for step in steps):
+        # Only a reduction makes the tasks after it those of a full run.
+        by_split = logical.ancestry([self._mapped]) if self._reduce else nodes
+        samples = (isinstance(node, logical.PerRecord) and isinstance(node.step.function, Sampler) for node in by_split)
+        if any(hooks.teardown for hooks in self._hooks) or any(samples):
             raise UsageError("what teardown() and sample() give depends on the splits, so they cannot be incremental")
         self._splitting = engine.plan_options().splitting
         self.listing = source.source.listing(self._splitting)
@@ -140,7 +144,8 @@ class _Update:
         else:
             merged = both.sort(itemgetter(0))
         folder = state.new_folder()
-        target = Target(self._with_hooks(merged.node), WriteParts(FramesOutput(), empty_parts=False))
+        format = FramesOutput(by_file=self._reduce is None)
+        target = Target(self._with_hooks(merged.node), WriteParts(format, empty_parts=False))
         with self._engine.execute([target], [output_at(str(folder), False, False)]) as answers:
             job = answers.runner
             assert isinstance(job, Job)
@@ -185,7 +190,8 @@ class _Update:
         if isinstance(planner.runner, Job):
             planner.runner.carry(self._counters, skipped, [*self.listing.paths, str(state.path)])
         # With the input's size, so that the partitions are those of a full run.
-        stored: Dataset[Any] = Dataset(logical.Read(state.records(manifest, self.listing.size)))
+        records = state.records(manifest, self.listing.size, by_file=self._reduce is None)
+        stored: Dataset[Any] = Dataset(logical.Read(records))
         if self._reduce is None:
             return self._with_hooks(stored.map(partial(partials.as_record, self._code)).node)
         pairs = self._with_hooks(stored.map(partial(partials.as_pair, self._code)).node)

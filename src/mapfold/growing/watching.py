@@ -37,6 +37,10 @@ class Backlog:
     def clear(self, sizes: Sizes) -> None:
         self._done, self._since = sizes, None
 
+    def include(self, sizes: Sizes) -> None:
+        """Further files, which the run in progress turned out to read."""
+        self._done = {**sizes, **(self._done or {})}
+
 
 class Watch:
     """Runs wait for a backlog and then take every worker (All-In), while a few may stay (Covering Set)."""
@@ -44,7 +48,7 @@ class Watch:
     def __init__(self, engine: Engine, thresholds: Thresholds, interval: float, keep_warm: int) -> None:
         self.runs = 0
         self._engine = engine
-        self._backlog = Backlog(thresholds)
+        self.backlog = Backlog(thresholds)
         self._interval = interval
         self._keep_warm = keep_warm
         self._held = engine.release_workers(keep_warm)
@@ -58,8 +62,8 @@ class Watch:
     def turns(self, sizes: Callable[[], Sizes]) -> Iterator[None]:
         """Yields, for ever, whenever it is time to run."""
         while True:
-            if self._backlog.is_due(found := sizes(), time.monotonic()):
-                self._backlog.clear(found)
+            if self.backlog.is_due(found := sizes(), time.monotonic()):
+                self.backlog.clear(found)
                 self._hold(self._engine.capacity())
                 yield
                 self.runs += 1
