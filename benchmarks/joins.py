@@ -29,7 +29,7 @@ def join(options):
     items, orders, output = table(options, "lineitem"), table(options, "orders"), options.output
     contenders = {"mapfold": mapfold("sales", items, output, "--orders", orders, "--workers", 2)}
     if "pyspark" in options.peers:
-        contenders["pyspark"] = [sys.executable, JOBS / "plan_peers.py", "spark_join", items, orders, output]
+        contenders["pyspark"] = [sys.executable, JOBS / "plan_peers.py", "pyspark_join", items, orders, output]
     show("lineitem joined to orders", compare(contenders, output, options.rounds, sum_of_lines), "mapfold")
 
 

@@ -13,31 +13,26 @@ NODES, EDGES, ROUNDS = 500_000, 5_000_000, 10
 
 
 def pagerank(options):
-    edges, output, report = options.work / "edges.txt", options.output, options.work / "report.json"
-    if not edges.exists():
-        _write_edges(edges)
-    loop = [MAPFOLD, "run", "pagerank", edges, "-o", output, "--tolerance", 0, "--max-rounds", ROUNDS, "--workers", 2]
+    edges, output, report = _edges(options), options.output, options.work / "report.json"
     contenders = {
-        "one loop": [*loop, "--report", report],
+        "one loop": [*_loop(edges, output), "--report", report],
         "ten jobs": partial(_separate_jobs, edges, output, saves_links=False),
         "ten jobs, after one that saves the links": partial(_separate_jobs, edges, output, saves_links=True),
-        "numpy": [sys.executable, JOBS / "plan_peers.py", "numpy_pagerank", edges, output],
     }
-    if "pyspark" in options.peers:
-        contenders["pyspark"] = [sys.executable, JOBS / "plan_peers.py", "spark_pagerank", edges, output]
-    first = []
-
-    def agrees(output, name):
-        table = np.concatenate([np.loadtxt(part, ndmin=2) for part in parts(output)])
-        first.append(table[table[:, 0].argsort()])
-        return first[0].shape == table.shape and np.allclose(first[0], first[-1], rtol=1e-9, atol=0)
-
-    show("ten rounds of PageRank", compare(contenders, output, options.rounds, agrees), "one loop")
-    counters, nodes = json.loads(report.read_text())["counters"], len(first[0])
-    edges_read = counters["map.records_in"]
+    nodes = _compare_ranks(contenders, options)
+    counters = json.loads(report.read_text())["counters"]
+    read = counters["map.records_in"]
     # A round shuffles a share for each link and each node, and each task's total for the nodes without links.
-    rest = counters["shuffle.records"] - ROUNDS * (edges_read + nodes)
-    print(f"\nThe loop read {edges_read:,} edges. Beside the shares it shuffled {rest:,} records: two for each edge.")
+    rest = counters["shuffle.records"] - ROUNDS * (read + nodes)
+    print(f"\nThe loop read {read:,} edges. Beside the shares, it shuffled {rest:,} records; an edge makes two.")
+
+
+def pagerank_peers(options):
+    edges, output = _edges(options), options.output
+    contenders = {"one loop": _loop(edges, output)}
+    for name in ["numpy", *{"pyspark"}.intersection(options.peers)]:
+        contenders[name] = [sys.executable, JOBS / "plan_peers.py", f"{name}_pagerank", edges, output]
+    _compare_ranks(contenders, options)
 
 
 def empty_rounds(options):
@@ -53,6 +48,23 @@ def empty_rounds(options):
     print(f"\nAn empty round: {(figures[many].seconds - figures[1].seconds) / (many - 1) * 1000:.1f} ms")
 
 
+def _loop(edges, output):
+    return [MAPFOLD, "run", "pagerank", edges, "-o", output, "--tolerance", 0, "--max-rounds", ROUNDS, "--workers", 2]
+
+
+def _compare_ranks(contenders, options):
+    """Gives the number of nodes."""
+    tables = []
+
+    def agrees(output, name):
+        table = np.concatenate([np.loadtxt(part, ndmin=2) for part in parts(output)])
+        tables.append(table[table[:, 0].argsort()])
+        return tables[0].shape == table.shape and np.allclose(tables[0], tables[-1], rtol=1e-9, atol=0)
+
+    show("ten rounds of PageRank", compare(contenders, options.output, options.rounds, agrees), "one loop")
+    return len(tables[0])
+
+
 def _separate_jobs(edges, output, saves_links):
     figures, more = [], []
     with tempfile.TemporaryDirectory(dir=output.parent) as folder:
@@ -66,8 +78,10 @@ def _separate_jobs(edges, output, saves_links):
     return Figure(sum(figure.seconds for figure in figures), max(figure.peak for figure in figures))
 
 
-def _write_edges(path):
+def _edges(options):
     """Distinct edges in random order. A few nodes have many links, and more so inwards."""
+    if (path := options.work / "edges.txt").exists():
+        return path
     generator = np.random.default_rng(5)
     sources, targets = (
         generator.permutation(NODES)[(NODES * generator.random(EDGES + EDGES // 50) ** skew).astype(int)]
@@ -76,3 +90,4 @@ def _write_edges(path):
     codes = generator.permutation(np.unique(sources * NODES + targets))[:EDGES]
     with path.open("w") as file:
         file.writelines(f"{code // NODES}\t{code % NODES}\n" for code in codes.tolist())
+    return path

@@ -28,6 +28,7 @@ SUITES = {
     "hot-key": joins.hot_key,
     "rules": joins.rules,
     "pagerank": loops.pagerank,
+    "pagerank-peers": loops.pagerank_peers,
     "rounds": loops.empty_rounds,
     "snapshots": growth.snapshots,
     "intervals": growth.intervals,

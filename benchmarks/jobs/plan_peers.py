@@ -18,7 +18,7 @@ def spark_context():
     return SparkContext(f"local[{CORES}]", conf=conf)
 
 
-def spark_join(items, orders, out):
+def pyspark_join(items, orders, out):
     import tpch
 
     context = spark_context()
@@ -26,7 +26,7 @@ def spark_join(items, orders, out):
     joined.map(tpch.sale).saveAsTextFile(out)
 
 
-def spark_pagerank(edges, out):
+def pyspark_pagerank(edges, out):
     """Links and ranks are cached and share a partitioner, so that a round shuffles only the combined shares."""
     from mapfold.jobs.pagerank import shares
 
