@@ -67,6 +67,7 @@ class Watch:
                 self._hold(self._engine.capacity())
                 yield
                 self.runs += 1
+                self._held = max(self._held, self._engine.capacity())  # An autoscaler may have added nodes for it.
                 self._hold(self._engine.release_workers(self._keep_warm))
             time.sleep(self._interval)
 
