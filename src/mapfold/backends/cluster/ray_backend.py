@@ -29,6 +29,7 @@ _TASK_ENVIRONMENT = {
 
 class RayBackend(Backend):
     places_tasks = True
+    _requested = 0  # CPUs, of the autoscaler.
 
     def __init__(self, settings: Settings) -> None:
         refuse(settings, "speculate", "task_timeout", "resume", "debug")
@@ -44,8 +45,22 @@ class RayBackend(Backend):
         self._greet({node["NodeID"] for node in nodes} - self._greeted)
         return _RaySession(job, listener, self, nodes)
 
+    def capacity(self) -> int:
+        cpus = int(self.ray.cluster_resources().get("CPU", 0))
+        return min(cpus, self.settings.workers or cpus)
+
+    def hold(self, workers: int) -> int:
+        # A cluster has one standing request, which outlives its driver. Another's is left alone where it can be.
+        if workers != self._requested:
+            from ray.autoscaler.sdk import request_resources
+
+            request_resources(num_cpus=workers)
+            self._requested = workers
+        return workers
+
     def close(self) -> None:
-        self._cleanup.close()
+        with self._cleanup:
+            self.hold(0)
 
     def near(self, node: str) -> Any:
         return self.ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
