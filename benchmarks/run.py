@@ -9,9 +9,11 @@ from pathlib import Path
 import clusters
 import growth
 import hadoop_files
+import image_bundles
 import joins
 import local
 import loops
+import text_formats
 from make_data import DICTIONARY
 
 SUITES = {
@@ -20,6 +22,8 @@ SUITES = {
     "scaling": local.scaling,
     "memory": local.memory,
     "faults": local.faults,
+    "csv": text_formats.read_csv,
+    "jsonl": text_formats.read_jsonl,
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
@@ -33,6 +37,9 @@ SUITES = {
     "snapshots": growth.snapshots,
     "intervals": growth.intervals,
     "incremental": growth.incremental,
+    "thumbnails": image_bundles.thumbnails,
+    "culling": image_bundles.culling,
+    "image-memory": image_bundles.memory,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,
