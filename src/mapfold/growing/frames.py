@@ -76,7 +76,8 @@ class FramesInput(InputFormat):
 
 def pieces_by_file(parts: Sequence[InputFile], names: Sequence[str]) -> list[Split]:
     """A split for each part, with a piece under the name of each input file that it has records of."""
-    splits, latest = [], None
+    splits: list[Split] = []
+    latest = None
     for part in parts:
         pieces = []
         for number, own in groupby(_frames(part), itemgetter(0)):

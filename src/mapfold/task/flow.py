@@ -42,7 +42,7 @@ class Shares(NamedTuple):
     def of(cls, memory: int, program: Program, may_skip: bool) -> Shares:
         parts, output = list(programs.walk(program.input)), program.output
         inner = [part for part in parts if isinstance(part, InTask)]
-        held = sum(step.memory for owner in (program, *inner) for step in owner.steps)
+        held = sum(step.memory for steps in (program.steps, *(side.steps for side in inner)) for step in steps)
         memory = max(memory // 4, memory - held)
         buffers = isinstance(output, programs.WriteParts | programs.KeepFormatted) and not isinstance(
             output.format, LineFormat
