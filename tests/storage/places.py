@@ -58,9 +58,9 @@ def place(request, tmp_path, inline):
 def stage(output, files):
     parts = []
     for number, (name, content) in enumerate(files.items()):
-        file = PartFile(output.staging, f"part-{number:05}", "attempt")
+        file = PartFile(output.staging, name, f"attempt-{number}")
         file.write(content)
-        parts.append(file.finish()._replace(name=name))
+        parts.append(file.finish())
     return parts
 
 

@@ -60,6 +60,19 @@ def test_parts_may_nest_and_trade_places_with_folders(place):
         assert read(f"{place.url}/out") == records
 
 
+@pytest.mark.parametrize("shared", ["name", "staged_at"])
+@pytest.mark.parametrize("place", ["local", "memory"], indirect=True)
+def test_parts_that_would_replace_each_other_are_not_committed(place, shared):
+    commit(f"{place.url}/out", OLD)
+    output = output_at(f"{place.url}/out", overwrite=True)
+    output.open(keep_staged=False)
+    first, second = stage(output, NEW)
+    with pytest.raises(mf.OutputError, match="2 parts of"):
+        output.commit([first, second._replace(**{shared: getattr(first, shared)})], {})
+    output.close(keep_staged=False)
+    assert place.contents("out") == OLD | DONE
+
+
 def test_a_failed_task_publishes_nothing(place):
     commit(f"{place.url}/old", OLD)
     for name in ("old", "new"):

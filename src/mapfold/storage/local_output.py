@@ -21,7 +21,16 @@ from pathlib import Path
 
 from mapfold.errors import OutputError
 from mapfold.sizes import MB
-from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_apart, check_replaceable, is_job_file
+from mapfold.storage.output import (
+    SUCCESS,
+    Output,
+    Part,
+    already_exists,
+    check_apart,
+    check_distinct,
+    check_replaceable,
+    is_job_file,
+)
 from mapfold.storage.scratch import LockedFolder, writing
 
 
@@ -93,6 +102,7 @@ class StagedBeside(Output):
 
 class LocalOutput(StagedBeside):
     def commit(self, parts: Sequence[Part], extras: Mapping[str, bytes]) -> None:
+        check_distinct(self.name, parts)
         new = self._work / "new"
         with writing(self.name):
             new.mkdir()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -68,6 +69,14 @@ def check_apart(name: str, claimed: Iterable[str], inputs: Iterable[str]) -> Non
         other = f"{canonical(path).rstrip('/')}/"
         if any(other.startswith(folder) or folder.startswith(other) for folder in folders):
             raise OutputError(f"the output {name} overlaps the input {display_name(path)}; write it somewhere else")
+
+
+def check_distinct(name: str, parts: Sequence[Part]) -> None:
+    """Of two parts that share a name or a staged file, only one would survive the commit."""
+    for paths in ([part.name for part in parts], [part.staged_at for part in parts]):
+        for path, uses in Counter(paths).most_common(1):
+            if uses > 1:
+                raise OutputError(f"{uses} parts of {name} were written to {display_name(path)}; nothing was committed")
 
 
 def beside(file: str, extra: str) -> str:

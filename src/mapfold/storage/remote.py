@@ -20,6 +20,7 @@ T = TypeVar("T")
 Listing = Mapping[str, Mapping[str, Any]]
 
 _REQUESTS_AT_ONCE = 16
+_COLONS = "\0"  # No name holds this.
 _WITHOUT_FOLDERS = ("s3", "s3a", "gs", "gcs", "abfs", "az")  # Asking these for a folder would create a mistyped bucket.
 _VERSION_FIELDS = (
     "ETag",
@@ -64,13 +65,8 @@ class Store:
                 raise ValueError("S3 takes no keys in a URL; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
             require("s3fs", "s3")
         # A cached listing would hide what other processes have written.
-        own, chain = split_chain(url)
-        if chain or "::" not in url.partition("://")[2]:
-            fs, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
-        else:  # fsspec would take the colons in a name for a chain.
-            fs, _ = fsspec.core.url_to_fs(own.partition("::")[0], use_listings_cache=False)
-            path = fs._strip_protocol(url)
-        return fs, path.rstrip("/")
+        fs, path = fsspec.core.url_to_fs(_with_colons_hidden(url), use_listings_cache=False)
+        return fs, path.replace(_COLONS, "::").rstrip("/")
 
     def url(self, path: str) -> str:
         """Keeps the host and the credentials, which some file systems drop from their paths."""
@@ -182,6 +178,12 @@ class Store:
             cause = (self.is_http and error.__cause__) or error  # fsspec calls every HTTP failure a missing file.
             reason = without_credentials(f"{type(cause).__name__}: {cause}", self._url)
             raise kind(f"cannot {verb} {display_name(self._url)}: {reason}") from None
+
+
+def _with_colons_hidden(url: str) -> str:
+    """fsspec would take two colons in a name for a chain of URLs."""
+    protocols, separator, rest = url.partition("://")
+    return url if split_chain(url)[1] else protocols + separator + rest.replace("::", _COLONS)
 
 
 def for_each(request: Callable[[str], T], paths: Iterable[str]) -> list[T]:

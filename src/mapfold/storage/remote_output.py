@@ -21,7 +21,16 @@ from mapfold.storage.manifest import (
     manifest_name,
     read_manifest,
 )
-from mapfold.storage.output import SUCCESS, Output, Part, already_exists, check_apart, check_replaceable, is_job_file
+from mapfold.storage.output import (
+    SUCCESS,
+    Output,
+    Part,
+    already_exists,
+    check_apart,
+    check_distinct,
+    check_replaceable,
+    is_job_file,
+)
 from mapfold.storage.remote import Store, for_each, parents_of
 from mapfold.storage.urls import canonical, display_name
 
@@ -56,6 +65,7 @@ class RemoteOutput(Output):
             self._store.put(self._path(self._pending), b"")  # This also fails early if the store cannot be written.
 
     def commit(self, parts: Sequence[Part], extras: Mapping[str, bytes]) -> None:
+        check_distinct(self.name, parts)
         entries = [Entry(part.name, ATTEMPTS + part.staged_at.rpartition(ATTEMPTS)[2], part.size) for part in parts]
         with self._store.writing():
             for name, content in extras.items():
