@@ -7,7 +7,6 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,9 +107,8 @@ def _check_output_is_shared(markers: Sequence[str]) -> None:
         )
 
 
-@cache
 def _scratch_root(asked: str | None) -> Path:
-    """The first time, this also clears what killed workers left. A driver's folder is for drivers to judge."""
+    """This also clears what killed workers left. A driver's folder is for drivers to judge."""
     root = Path(asked) if asked else machine.default_scratch()
     for swept in {root, machine.default_scratch()}:
         for folder in abandoned_scratch(swept):
