@@ -13,7 +13,7 @@ from __future__ import annotations
 import marshal
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -35,13 +35,17 @@ class RunFile(NamedTuple):
     digest: int
 
     def blocks(self, producer: int, partition: int) -> list[Block]:
+        return next(self.blocks_by_partition(producer, [partition]))
+
+    def blocks_by_partition(self, producer: int, partitions: Iterable[int]) -> Iterator[list[Block]]:
         read = partial(read_at, self.path)
         directory = read_checked(read, producer, self.directory_offset, self.partitions * _ENTRY.size, self.digest)
-        manifest = marshal.loads(read_checked(read, producer, *_ENTRY.unpack_from(directory, partition * _ENTRY.size)))
-        return [
-            Block(producer, sequence, [*map(Frame._make, frames)], read, partition=partition)
-            for sequence, frames in manifest.items()
-        ]
+        for partition in partitions:
+            manifest = read_checked(read, producer, *_ENTRY.unpack_from(directory, partition * _ENTRY.size))
+            yield [
+                Block(producer, sequence, [*map(Frame._make, frames)], read, partition=partition)
+                for sequence, frames in marshal.loads(manifest).items()
+            ]
 
 
 def read_at(path: str, offset: int, size: int) -> bytes:
