@@ -1,8 +1,9 @@
-"""Sets environment variables for a while, which is how Ray and Spark take some of their settings."""
+"""The state of the process, which Ray and Spark take some settings from, and change as they start."""
 
 from __future__ import annotations
 
 import os
+import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -19,3 +20,15 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """Ray's and Spark's own would end the process, or its jobs, before mapfold has cleaned up."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) is not handler:  # Only the main thread can have changed it.
+                signal.signal(number, handler)

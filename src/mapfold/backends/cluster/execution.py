@@ -6,13 +6,12 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
-from mapfold import machine
 from mapfold.backends.base import TaskId
-from mapfold.backends.cluster.kit import InstalledKit, Kit
+from mapfold.backends.cluster.kit import InstalledKit
 from mapfold.backends.cluster.parcels import Parcel, assemble, parcels_of, spooled
 from mapfold.errors import MapfoldError, OutputError
 from mapfold.shuffle.ranges import Boundary
@@ -26,8 +25,10 @@ LONGEST_LOG = MB
 
 
 class Order(NamedTuple):
-    task: TaskId
-    spec: TaskSpec
+    """What the tasks of one stage have in common, so that it travels to each node once."""
+
+    stage: int
+    first: TaskSpec  # Without its splits.
     feeds: Sequence[str]  # Their waves.
     boundaries: Sequence[Boundary] | None
     wave: str
@@ -35,12 +36,30 @@ class Order(NamedTuple):
     scratch: str | None  # None leaves the choice to the worker.
     output_markers: Sequence[str]  # Files that the worker sees only if it shares the outputs' file systems.
 
+    def spec(self, task: int, splits: bytes | None) -> TaskSpec:
+        return self.first._replace(index=self.first.index + task, number=self.first.number + task, splits=splits)
+
+
+class Node(NamedTuple):
+    """The machine that a worker is on."""
+
+    name: str  # By which the cluster tells it from the others.
+    hosts: tuple[str, ...]  # By which a store may know it.
+    scratch: Path
+
+
+class Supplies(NamedTuple):
+    """Functions that fetch pickles, which a worker may have loaded already."""
+
+    kit: Callable[[], bytes]
+    broadcasts: Mapping[str, Callable[[], bytes]]
+
 
 class Receipt(NamedTuple):
     task: TaskId
     outcome: TaskResult | Failure
     worker: str
-    hosts: tuple[str, ...]  # The names that the worker's machine goes by.
+    node: Node
     seconds: float
     log: str
 
@@ -49,38 +68,45 @@ _kit = InstalledKit()
 
 
 def execute(
-    order: Order,
-    fetch_kit: Callable[[], Kit],
-    broadcasts: Mapping[str, Callable[[], bytes]],
-    parcels: Iterable[Parcel],
-    hosts: Sequence[str],
+    order: Order, task: int, splits: bytes | None, parcels: Iterable[Parcel], supplies: Supplies, node: Node
 ) -> tuple[Receipt, Iterable[Parcel]]:
     """A list of parcels is read where it is. Any other iterable is spooled to disk first."""
     started = time.monotonic()
+    spec = order.spec(task, splits)
     outcome: TaskResult | Failure
     made: list[Parcel] = []
     log = ""
     try:
-        _check_output_is_shared(order.output_markers)
-        folder = create_scratch(_scratch_root(order.scratch))
-        try:
+        with ExitStack() as cleanup:
+            _check_output_is_shared(order.output_markers)
+            clear_abandoned(node, order.scratch)
+            folder = create_scratch(Path(order.scratch or node.scratch))
+            cleanup.callback(folder.remove)
             received = _receive(order, parcels, folder.path)
-            resources = _kit.use(order.spec.options.job, fetch_kit).offer(broadcasts)
-            task = Task(order.spec, resources, str(folder.path), lambda: [received[wave] for wave in order.feeds])
+            resources = _kit.use(spec.options.job, supplies.kit, node.scratch).offer(supplies.broadcasts)
+            cleanup.callback(setattr, resources, "broadcasts", {})  # They would pin objects in Ray's store.
+            # A wave is missing only if its producers failed, and the driver then rejects the digest.
+            feeds = [received.get(wave, FedBlocks([], -1)) for wave in order.feeds]
+            body = Task(spec, resources, str(folder.path), lambda: feeds)
             with _logging_to(folder.path / "log"):
-                outcome = _for_the_driver(task.run())
-            if isinstance(task.error, KeyboardInterrupt):
-                raise task.error  # Ray cancels a task this way.
+                outcome = _for_the_driver(body.run())
+            if isinstance(body.error, KeyboardInterrupt):
+                raise body.error  # Ray cancels a task this way.
             log = _read_log(folder.path / "log")
             if isinstance(outcome, TaskResult) and outcome.runs:
-                made = list(parcels_of(outcome.runs, order.wave, order.spec.number, order.routes))
+                made = list(parcels_of(outcome.runs, order.wave, spec.number, order.routes))
                 outcome = outcome._replace(runs=outcome.runs._replace(path=""))
-        finally:
-            folder.remove()
     except MapfoldError as error:
         outcome = failure_from(error)
-    host = socket.gethostname()
-    return Receipt(order.task, outcome, f"{host}:{os.getpid()}", (host, *hosts), time.monotonic() - started, log), made
+    worker = f"{socket.gethostname()}:{os.getpid()}"
+    return Receipt(TaskId(order.stage, task), outcome, worker, node, time.monotonic() - started, log), made
+
+
+def clear_abandoned(node: Node, asked: str | None) -> None:
+    """Removes what killed workers left. A driver's folder is for drivers to judge."""
+    for root in {node.scratch, Path(asked or node.scratch)}:
+        for folder in abandoned_scratch(root):
+            folder.unlock() if (folder.path / "job.json").exists() else folder.remove()
 
 
 def _receive(order: Order, parcels: Iterable[Parcel], folder: Path) -> dict[str, FedBlocks]:
@@ -105,15 +131,6 @@ def _check_output_is_shared(markers: Sequence[str]) -> None:
             f"the node {socket.gethostname()} cannot see the output folder, so its parts would end up on its own "
             "disk; write to a folder that all nodes share, or to a URL such as s3://bucket/folder"
         )
-
-
-def _scratch_root(asked: str | None) -> Path:
-    """This also clears what killed workers left. A driver's folder is for drivers to judge."""
-    root = Path(asked) if asked else machine.default_scratch()
-    for swept in {root, machine.default_scratch()}:
-        for folder in abandoned_scratch(swept):
-            folder.unlock() if (folder.path / "job.json").exists() else folder.remove()
-    return root
 
 
 @contextmanager

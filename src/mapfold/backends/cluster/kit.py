@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import importlib
 import os
+import pickle
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -12,11 +13,10 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
 
-from mapfold import machine
 from mapfold.backends.base import Job
 from mapfold.errors import UsageError
 from mapfold.sizes import MB, format_size
-from mapfold.storage.scratch import LockedFolder, create_scratch
+from mapfold.storage.scratch import LockedFolder, create_scratch, writing
 from mapfold.task.context import Resources
 from mapfold.task.messages import Failure
 from mapfold.task.modules import user_module_paths
@@ -31,34 +31,43 @@ class Kit(NamedTuple):
     files: dict[str, tuple[str, bytes]]  # From each side file's name to its file name and contents.
 
 
-def pack_kit(job: Job) -> Kit:
+def pack_kit(job: Job) -> bytes:
     paths = dict(_module_files())
     if (size := sum(path.stat().st_size for path in paths.values())) > MAX_CODE_SIZE:
         raise UsageError(
             f"the modules beside the job come to {format_size(size)}, over the limit of {format_size(MAX_CODE_SIZE)}; "
             "move the job to a folder of its own, or install them on the workers"
         )
-    return Kit(
+    kit = Kit(
         {name: path.read_bytes() for name, path in sorted(paths.items())},
         {name: str(path) for name, path in paths.items()},
         {name: (os.path.basename(path), Path(path).read_bytes()) for name, path in job.files.items()},
     )
+    return pickle.dumps(kit)
 
 
 def _module_files() -> Iterator[tuple[str, Path]]:
     """Those beside the job, which a function may import later; then those imported, which win a clash."""
     imported = {name: Path(path) for name, path in user_module_paths().items()}
     scripts = [imported[name] for name in _SCRIPTS if name in imported and imported[name].suffix == ".py"]
+    imported = {name: path for name, path in imported.items() if name not in _SCRIPTS and not name.startswith("__mp_")}
+    homes = {name: Path(*path.parts[: -1 - _depth(name, path)]) for name, path in imported.items()}
+    # As `pip install --target` leaves them. Their data and libraries would be missing from a copy of their modules.
+    installed = {home for home in set(homes.values()) if any(home.glob("*.dist-info"))}
+    imported = {name: path for name, path in imported.items() if homes[name] not in installed}
     folders = [script.resolve().parent for script in scripts] or [Path.cwd()] * ("" in sys.path)
     packages = [marker.parent for folder in folders for marker in folder.glob("*/__init__.py")]
     packages += [path.parent for name, path in imported.items() if "." not in name and path.name == "__init__.py"]
     found = [(path.name, path) for folder in folders for path in folder.glob("*.py")]
     found += [(str(path.relative_to(package.parent)), path) for package in packages for path in package.rglob("*.py")]
     for name, path in imported.items():
-        if name not in _SCRIPTS and not name.startswith("__mp_"):
-            parents = name.split(".") if path.name == "__init__.py" else name.split(".")[:-1]
-            found.append((os.path.join(*parents, path.name), path))
+        found.append((os.path.join(*name.split(".")[: _depth(name, path)], path.name), path))
     return ((name, path) for name, path in found if path.is_file() and not name.startswith("mapfold/"))
+
+
+def _depth(name: str, path: Path) -> int:
+    """How many packages' folders a module's file is in."""
+    return name.count(".") + (path.name == "__init__.py")
 
 
 class InstalledKit:
@@ -71,10 +80,13 @@ class InstalledKit:
         self._origins: dict[str, str] = {}
         self._folder: LockedFolder | None = None
 
-    def use(self, job: str, fetch: Callable[[], Kit]) -> Resources:
+    def use(self, job: str, fetch: Callable[[], bytes], scratch: Path) -> Resources:
+        if self._folder is None:
+            self._folder = create_scratch(scratch)
+            atexit.register(self._folder.remove)
         if job != self._job:
             self._job = None
-            kit = fetch()
+            kit: Kit = pickle.loads(fetch())
             self._install_modules(kit.modules)
             files = {name: f"files/{number}/{base}" for number, (name, (base, _)) in enumerate(kit.files.items())}
             contents = {files[name]: content for name, (_, content) in kit.files.items()}
@@ -104,13 +116,12 @@ class InstalledKit:
         self._modules_digest = digest
 
     def _write(self, name: str, contents: dict[str, bytes]) -> Path:
-        if self._folder is None:
-            self._folder = create_scratch(machine.default_scratch())
-            atexit.register(self._folder.remove)
+        assert self._folder is not None
         folder = self._folder.path / name
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        for relative, content in contents.items():
-            (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-            (folder / relative).write_bytes(content)
+        with writing(folder):
+            folder.mkdir()
+            for relative, content in contents.items():
+                (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+                (folder / relative).write_bytes(content)
         return folder

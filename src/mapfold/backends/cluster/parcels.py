@@ -7,15 +7,17 @@ frames, so that each consumer learns which attempt of each producer it has read.
 from __future__ import annotations
 
 import mmap
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from pickle import PickleBuffer
 from typing import Any, BinaryIO, NamedTuple
 
 from isal.isal_zlib import crc32
 
+from mapfold.kernel.native import find_key, first_key
 from mapfold.shuffle.blocks import FENCE_SIZE, Block, Frame
-from mapfold.shuffle.ranges import Boundary, blocks_in_range
+from mapfold.shuffle.ranges import Boundary
 from mapfold.shuffle.run_file import RunFile, read_at
 from mapfold.sizes import MB
 from mapfold.task.body import FedBlocks
@@ -47,45 +49,58 @@ def parcels_of(runs: RunFile, wave: str, producer: int, routes: int) -> Iterator
     """In order of partition. They view the file without copying it, and stay valid after it is removed."""
     with open(runs.path, "rb") as file:
         data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    for partition in range(runs.partitions):
-        blocks = runs.blocks(producer, partition)
-        empty = Parcel(wave, producer, runs.digest, partition * routes // runs.partitions, partition)
-        if not blocks:
-            yield empty
+    announced = -1
+    for partition, blocks in enumerate(runs.blocks_by_partition(producer, range(runs.partitions))):
+        route = partition * routes // runs.partitions
+        if not blocks and route != announced:
+            yield Parcel(wave, producer, runs.digest, route)
+        announced = route
         for block in blocks:
             for _, chunk in groupby(block.frames, lambda frame: frame.offset // _PARCEL_SIZE):
                 frames = list(chunk)
-                yield empty._replace(sequence=block.sequence, frames=frames, data=_view(data, 0, frames))
+                view = _view(data, 0, frames)
+                yield Parcel(wave, producer, runs.digest, route, partition, block.sequence, frames, view)
 
 
 def cut_into_ranges(parcels: Iterable[Parcel], boundaries: Sequence[Boundary]) -> Iterator[Parcel]:
-    """Turns one producer's sorted output into partitions. Only the frames that a boundary crosses are copied."""
-    announced = False
-    for parcel in parcels:
-        whole = parcel.block()
-        for part in range(len(boundaries) + 1):
-            if not announced:
-                yield Parcel(parcel.wave, parcel.producer, parcel.digest, part)
-            (block,) = blocks_in_range([whole], boundaries, part)
-            yield from _trimmed(parcel._replace(route=part), block)
-        announced = True
+    """Routes one producer's sorted output. Only the frames that a boundary crosses are copied."""
+    parcels = iter(parcels)
+    if (first := next(parcels, None)) is None:
+        return
+    cuts = [boundary.cut_for(first.producer) for boundary in boundaries]
+    unannounced = set(range(len(cuts) + 1))
+    for parcel in chain([first], parcels):
+        for piece in _pieces(parcel, cuts):
+            unannounced.discard(piece.route)
+            yield piece
+    yield from (Parcel(first.wave, first.producer, first.digest, route) for route in sorted(unannounced))
 
 
-def _trimmed(parcel: Parcel, block: Block) -> Iterator[Parcel]:
-    def is_inside(place: int) -> bool:
-        above = block.low is None or block.frames[place].fence >= block.low
-        if block.high is None:
-            return above
-        return above and place + 1 < len(block.frames) and block.frames[place + 1].fence < block.high[:FENCE_SIZE]
+def _pieces(parcel: Parcel, cuts: Sequence[bytes]) -> Iterator[Parcel]:
+    def only_route(place: int) -> int | None:
+        """If the fences prove that the frame has but one. They are cut short, so they may lie below their keys."""
+        route = bisect_right(cuts, parcel.frames[place].fence)
+        following = parcel.frames[place + 1 : place + 2]
+        return route if route == len(cuts) or (following and following[0].fence < cuts[route][:FENCE_SIZE]) else None
 
-    for inside, places in groupby(range(len(block.frames)), is_inside):
-        frames = [block.frames[place] for place in places]
-        if inside:
-            yield parcel._replace(frames=frames, data=_view(memoryview(parcel.data), parcel.frames[0].offset, frames))
+    for route, places in groupby(range(len(parcel.frames)), only_route):
+        frames = [parcel.frames[place] for place in places]
+        if route is not None:
+            view = _view(memoryview(parcel.data), parcel.frames[0].offset, frames)
+            yield parcel._replace(route=route, frames=frames, data=view)
             continue
-        for frame in frames:
-            for data in block._replace(frames=[frame]).contents():
-                yield parcel._replace(frames=[Frame(frame.offset, len(data), len(data), crc32(data), b"")], data=data)
+        for frame, records in zip(frames, parcel.block()._replace(frames=frames).contents(), strict=True):
+            for own_route, data in _divided(records, cuts):
+                piece = Frame(frame.offset, len(data), len(data), crc32(data), b"")
+                yield parcel._replace(route=own_route, frames=[piece], data=data)
+
+
+def _divided(records: bytes, cuts: Sequence[bytes]) -> Iterator[tuple[int, bytes]]:
+    while records:
+        route = bisect_right(cuts, first_key(records))
+        end = find_key(records, cuts[route]) if route < len(cuts) else len(records)
+        yield route, records[:end]
+        records = records[end:]
 
 
 def _view(data: memoryview, start: int, frames: Sequence[Frame]) -> PickleBuffer:
@@ -123,6 +138,8 @@ def assemble(received: Iterable[tuple[Parcel, Block]], boundaries: Sequence[Boun
 
 
 def _joined(parts: Sequence[Block]) -> Block:
+    if len(parts) == 1:
+        return parts[0]
     readers = {frame.offset: part.read for part in parts for frame in part.frames}
     frames = sorted(frame for part in parts for frame in part.frames)
     return parts[0]._replace(frames=frames, read=lambda offset, size: readers[offset](offset, size))

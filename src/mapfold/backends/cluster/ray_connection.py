@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from mapfold import machine
-from mapfold.backends.cluster.environment import environment
+from mapfold.backends.cluster.environment import environment, keeping_signal_handlers
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.extras import require
 from mapfold.settings import Settings
@@ -35,10 +36,9 @@ def connect(settings: Settings, cleanup: ExitStack) -> tuple[Any, dict[str, str]
         raise UsageError("mapfold needs Ray's own address, as HOST:PORT or auto; from outside use `ray job submit`")
     ray = require("ray", "ray")
     try:
-        ray.init(address, logging_level="error", log_to_driver=False)
+        _initialize(ray, cleanup, address)
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise MapfoldError(f"cannot join the Ray cluster at {address}: {error}") from None
-    cleanup.callback(ray.shutdown)  # This only disconnects.
     return ray, {}
 
 
@@ -50,19 +50,32 @@ def _start_private(settings: Settings, cleanup: ExitStack) -> tuple[Any, dict[st
     cleanup.enter_context(environment({**_PRIVATE, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}))
     ray = require("ray", "ray")
     # Ray reads these as it is imported, which the caller may have done already.
-    constants = ray._private.ray_constants
     for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
-        cleanup.callback(setattr, constants, name, getattr(constants, name))
-        setattr(constants, name, False)
+        _switch_off(ray._private.ray_constants, name, cleanup)
+    sockets = create_scratch(Path("/tmp"))  # The path of a Unix socket may have only about 100 characters.
+    cleanup.callback(sockets.remove)
     home = os.path.expanduser("~")
-    cleanup.callback(ray.shutdown)
-    with environment({"HOME": str(folder.path)}):
-        ray.init(
+    with environment({"HOME": str(folder.path), "TMPDIR": str(folder.path)}):
+        _initialize(
+            ray,
+            cleanup,
             "local",
             num_cpus=settings.workers or machine.usable_cores(),
             include_dashboard=False,
             object_spilling_directory=str(folder.path / "spilled"),
-            logging_level="error",
-            log_to_driver=False,
+            _temp_dir=str(sockets.path),
         )
     return ray, {"HOME": home}
+
+
+def _initialize(ray: Any, cleanup: ExitStack, address: str, **options: Any) -> None:
+    # Even without log_to_driver, Ray reports lost workers on standard output, where the job's records may be going.
+    _switch_off(ray._private.worker, "_worker_logs_enabled", cleanup)
+    cleanup.callback(ray.shutdown)  # From a cluster that it did not start, this only disconnects.
+    with keeping_signal_handlers():
+        ray.init(address, logging_level="error", log_to_driver=False, **options)
+
+
+def _switch_off(module: Any, name: str, cleanup: ExitStack) -> None:
+    cleanup.callback(setattr, module, name, getattr(module, name))
+    setattr(module, name, False)

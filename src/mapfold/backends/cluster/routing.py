@@ -31,6 +31,11 @@ def divide(partitions: range, fan: int) -> list[range]:
     return [range(start, end) for start, end in pairwise(edges)]
 
 
+def lanes_of(producers: int, partitions: int) -> list[range]:
+    """Those of a producer's own bundles."""
+    return divide(range(partitions), choose_fan(producers, partitions)) if partitions else []
+
+
 def route(
     outputs: Sequence[Sequence[Bundle]],
     partitions: range,

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import pickle
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from mapfold import machine
-from mapfold.backends.base import Feed, Job, Listener, Session, Stage, TaskFailed, TaskId
-from mapfold.backends.cluster.execution import Order, Receipt
+from mapfold.backends.base import Ending, Feed, Job, Listener, LostCache, Session, Stage, TaskId
+from mapfold.backends.cluster.execution import Node, Order, Receipt
+from mapfold.backends.cluster.faults import lost_result
 from mapfold.backends.cluster.parcels import Parcel, assemble
-from mapfold.errors import JobError
 from mapfold.settings import Settings
 from mapfold.sizes import KB, MB
 from mapfold.storage.scratch import writing
 from mapfold.storage.urls import is_url
-from mapfold.task.messages import Failure, digest_of_inputs
-from mapfold.version import VERSION
+from mapfold.task.messages import Failure, TaskResult, digest_of_inputs
 
 DEFAULT_TASK_MEMORY = 512 * MB
-_MISMATCH = "mapfold cannot run on this worker: "
+
+
+class Counted(NamedTuple):
+    """The output of the attempt that counts for a task."""
+
+    digest: int
+    size: int
+    node: str
 
 
 class ClusterSession(Session):
@@ -31,9 +38,10 @@ class ClusterSession(Session):
         self._compress = compress
         # The same for every attempt: spills follow the memory, and a task's digest follows its spills.
         self._memory = max(16 * KB, settings.memory // tasks_per_machine) if settings.memory else DEFAULT_TASK_MEMORY
-        self._scratch = None if settings.scratch == machine.default_scratch() else str(settings.scratch)
-        self._digests: dict[TaskId, int] = {}
-        self._shared: dict[str, Any] = {}
+        self._scratch = asked_scratch(settings)
+        self._counted: dict[TaskId, Counted] = {}
+        self._adopted: set[int] = set()
+        self._shared: dict[str, Any] = {}  # Until the job ends, since a lost task may run again at any time.
         local = [Path(staging) for staging in job.options.staging if not is_url(staging)]
         self._markers = [str(staging / f"job-{job.options.job}") for staging in local]
         for marker in self._markers:
@@ -44,86 +52,77 @@ class ClusterSession(Session):
     def _share(self, content: bytes) -> Any:
         """Puts bytes where workers can fetch them."""
 
+    def adopt(self, stage: Stage, results: Sequence[TaskResult], owner: Self, original: Stage) -> None:
+        self._adopted.add(stage.id)
+        for task, result in enumerate(results):
+            counted = owner._counted[TaskId(original.id, task)]
+            self._counted[TaskId(stage.id, task)] = counted._replace(digest=result.digest)
+
     def _broadcasts(self, stage: Stage) -> dict[str, Any]:
         for identity in stage.broadcasts.keys() - self._shared.keys():
             self._shared[identity] = self._share(Path(stage.broadcasts[identity]).read_bytes())
         return {identity: self._shared[identity] for identity in stage.broadcasts}
 
-    def _order(self, stage: Stage, task: int) -> Order:
-        spec = stage.spec(self._job, task, self._memory, self._compress)
+    def _order(self, stage: Stage) -> bytes:
+        """Pickled, so that a worker without mapfold gets far enough to say so."""
+        first = stage.spec(self._job, 0, self._memory, self._compress)._replace(splits=None)
         feeds = [feed.stages[0].wave for feed in stage.feeds]
-        return Order(
-            TaskId(stage.id, task),
-            spec,
-            feeds,
-            stage.boundaries,
-            stage.wave,
-            stage.routes,
-            self._scratch,
-            self._markers,
-        )
+        order = Order(stage.id, first, feeds, stage.boundaries, stage.wave, stage.routes, self._scratch, self._markers)
+        return pickle.dumps(order)
+
+    def _holder(self, stage: Stage, task: int) -> str | None:
+        """The node that kept most of the records that a task reads again."""
+        kept = [self._counted[feed.producers(task)[0]] for feed in stage.feeds if feed.mode == "own"]
+        return max(kept, key=lambda counted: counted.size).node if kept else None
+
+    def _was_local(self, stage: Stage, task: int, node: Node) -> bool | None:
+        if stage.hosts and stage.hosts[task]:
+            return not set(map(short_name, stage.hosts[task])).isdisjoint(map(short_name, node.hosts))
+        holder = self._holder(stage, task)
+        return None if holder is None else holder == node.name
 
     def _account(self, stage: Stage, receipt: Receipt) -> Failure | None:
+        task, outcome = receipt.task, receipt.outcome
         for line in receipt.log.splitlines():
             self._listener.log(line)
-        preferred = stage.hosts[receipt.task.task] if stage.hosts else ()
-        was_local = not set(preferred).isdisjoint(receipt.hosts) if preferred else None
-        failed = isinstance(receipt.outcome, Failure)
-        ending: Any = "failed" if failed else "done"
-        self._listener.attempt_recorded(receipt.task, receipt.worker, receipt.seconds, ending, was_local)
-        if isinstance(receipt.outcome, Failure):
-            return receipt.outcome
-        self._digests[receipt.task] = receipt.outcome.digest
-        self._listener.task_done(receipt.task, receipt.outcome)
+        ending: Ending = "failed" if isinstance(outcome, Failure) else "done"
+        was_local = self._was_local(stage, task.task, receipt.node)
+        self._listener.attempt_recorded(task, receipt.worker, receipt.seconds, ending, was_local)
+        if isinstance(outcome, Failure):
+            return outcome
+        self._check_caches(stage, task.task, outcome)
+        size = outcome.runs.directory_offset if outcome.runs else 0
+        self._counted[task] = Counted(outcome.digest, size, sys.intern(receipt.node.name))
+        self._listener.task_done(task, outcome)
         return None
 
-    def _frames(self, task: TaskId, parcels: Iterable[Parcel]) -> Iterator[bytes]:
+    def _check_caches(self, stage: Stage, task: int, result: TaskResult) -> None:
+        """The cluster makes lost parts of a cache again. If they differ, only a whole new cache is consistent."""
+        for feed, digest in zip(stage.feeds, result.inputs_digests, strict=True):
+            if feed.stages[0].id in self._adopted and digest != self._digest_of(feed.producers(task)[0]):
+                raise LostCache("part of a cache was lost, and had other records when it was made again")
+
+    def _digest_of(self, task: TaskId) -> int:
+        return digest_of_inputs([self._counted[task].digest], None)
+
+    def _frames(self, task: TaskId, parcels: Sequence[Parcel]) -> Iterator[bytes]:
         """Of a task's whole output. The cluster may have made it again since it was counted."""
-        expected = digest_of_inputs([self._digests[task]], None)
-        for parcel in parcels:
-            blocks, digest = assemble([(parcel, parcel.block())], None)[parcel.wave]
-            if digest != expected:
-                raise lost_result()
-            for block in blocks:
-                yield from block.contents()
+        found = list(assemble(((parcel, parcel.block()) for parcel in parcels), None).values())
+        if [digest for _, digest in found] != [self._digest_of(task)]:
+            raise lost_result()
+        return (frame for block in found[0].blocks for frame in block.contents())
+
+
+def asked_scratch(settings: Settings) -> str | None:
+    """The driver's default says nothing about the workers' disks."""
+    return None if settings.scratch == machine.default_scratch() else str(settings.scratch)
+
+
+def short_name(host: str) -> str:
+    """A store and a cluster often differ in whether they give a host's domain."""
+    return host if host.replace(".", "").isdigit() else host.partition(".")[0].lower()
 
 
 def distinct_feeds(stage: Stage) -> list[Feed]:
     """A wave that a stage reads twice, as in a join with itself, need only travel once."""
     return list({feed.stages[0].wave: feed for feed in stage.feeds}.values())
-
-
-def lost_result() -> JobError:
-    return JobError("part of the result was lost, and could not be made again with the same records; run the job again")
-
-
-def cluster_failure(task: TaskId, engine: str, error: str) -> Exception:
-    """For an error that the cluster raised, rather than one that a task reported."""
-    if _MISMATCH in error:
-        return JobError(
-            f"a {engine} worker {error.rpartition(_MISMATCH)[2].splitlines()[0]}; "
-            "install the same versions on every node, or ship an environment as docs/clusters.md shows"
-        )
-    lines = [line for line in error.strip().splitlines() if line.strip() and not line.startswith("\t")]
-    return TaskFailed(task, Failure("crash", "ClusterError", f"{engine} gave up on it: " + "\n".join(lines[:6])[:1500]))
-
-
-def remote_entry() -> Callable[..., Any]:
-    """A function that calls another by name. It travels by value and needs no mapfold, so it can report the lack."""
-    wanted = f"mapfold {VERSION} on Python {sys.version_info[0]}.{sys.version_info[1]}"
-    mismatch = _MISMATCH
-
-    def enter(module: str, function: str, *arguments: Any) -> Any:
-        import importlib
-        import platform
-
-        try:
-            found = f"mapfold {importlib.import_module('mapfold.version').VERSION}"
-        except ImportError:
-            found = "no mapfold"
-        found += f" on Python {'.'.join(platform.python_version_tuple()[:2])}"
-        if found != wanted:
-            raise RuntimeError(f"{mismatch}on {platform.node()} has {found}, but the driver has {wanted}")
-        return getattr(importlib.import_module(module), function)(*arguments)
-
-    return enter

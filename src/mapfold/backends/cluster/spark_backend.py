@@ -1,8 +1,4 @@
-"""Runs each wave as one Spark job. The shuffle is Spark's own, and Spark makes lost output again.
-
-This reaches below PySpark's RDD class in two places. `partitionBy` would hold a task's whole output in memory and
-pickle it a second time, and Python has no way to run a shuffle's map side alone, or any job without blocking.
-"""
+"""Runs each wave as one Spark job. The shuffle is Spark's own, and Spark makes lost output again."""
 
 from __future__ import annotations
 
@@ -10,21 +6,26 @@ import pickle
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from itertools import groupby
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mapfold.backends.base import Backend, Job, Listener, Session, Stage, TaskFailed, TaskId, refuse
 from mapfold.backends.cluster.execution import Receipt
+from mapfold.backends.cluster.faults import cluster_failure
 from mapfold.backends.cluster.kit import pack_kit
-from mapfold.backends.cluster.session import ClusterSession, cluster_failure, distinct_feeds, lost_result, remote_entry
+from mapfold.backends.cluster.parcels import Parcel
+from mapfold.backends.cluster.session import ClusterSession, asked_scratch, distinct_feeds
 from mapfold.backends.cluster.spark_connection import connect
+from mapfold.backends.cluster.spark_rdds import Rdds, failure_of
 from mapfold.errors import JobError
 from mapfold.settings import Settings
+from mapfold.sizes import MB
 from mapfold.task.messages import TaskResult
 
-_TASKS = "mapfold.backends.cluster.spark_tasks"
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.01
+_PATIENCE_SECONDS = 15
+_FETCHED_AT_ONCE = 16 * MB
+_LONGEST_CHAIN = 16  # A task carries all its ancestors back to a shuffle, and Java serializes them recursively.
 
 
 class SparkBackend(Backend):
@@ -32,31 +33,61 @@ class SparkBackend(Backend):
 
     def __init__(self, settings: Settings) -> None:
         refuse(settings, "speculate", "task_timeout", "retries", "resume", "debug")
-        self._settings = settings
+        self.settings = settings
         with ExitStack() as cleanup:
-            self._context = connect(settings, cleanup)
+            self.rdds = Rdds(connect(settings, cleanup))
             self._cleanup = cleanup.pop_all()
+        self._tasks_per_machine = 0
 
     def open(self, job: Job, listener: Listener) -> Session:
-        return _SparkSession(job, listener, self._settings, self._context)
+        self._tasks_per_machine = self._tasks_per_machine or self._count_cores(listener)
+        return _SparkSession(job, listener, self, self._tasks_per_machine)
 
     def close(self) -> None:
         self._cleanup.close()
 
+    def greet(self) -> Any:
+        """Gives the future of a task for each machine."""
+        hosts = self.rdds.hosts()
+        records = self.rdds.of_records([b"greeting"] * len(hosts), [[host] for host in hosts])
+        return self.rdds.apply(records, "greet", asked_scratch(self.settings)).collectAsync()
+
+    def _count_cores(self, listener: Listener) -> int:
+        """A machine with the wrong versions also stops the job now, and not when it is first given a task."""
+        from py4j.protocol import Py4JJavaError
+
+        greetings = self.greet()
+        try:
+            if not _wait(greetings.isDone):
+                listener.log("mapfold: waiting for the Spark cluster to offer a free executor")
+            cores = max(map(int.from_bytes, greetings.get()))
+        except Py4JJavaError as error:
+            raise cluster_failure(None, "Spark", error.java_exception.getMessage()) from None
+        finally:
+            greetings.cancel(True)
+        context = self.rdds.context
+        return int(context.defaultParallelism) if context._jsc.isLocal() else cores
+
+
+class _Output(NamedTuple):
+    rdd: Any  # It holds the whole wave's.
+    offset: int  # Where in it the stage's tasks start.
+    chain: int  # The stages since the last shuffle.
+
 
 class _SparkSession(ClusterSession):
-    def __init__(self, job: Job, listener: Listener, settings: Settings, context: Any) -> None:
+    def __init__(self, job: Job, listener: Listener, backend: SparkBackend, tasks_per_machine: int) -> None:
         from pyspark.accumulators import AddingAccumulatorParam
 
-        super().__init__(job, listener, settings, _tasks_per_machine(context), compress=False)  # Spark compresses.
-        self._context = context
-        self._jvm = context._jvm
-        self._kit = context.broadcast(pickle.dumps(pack_kit(job)))
-        self._receipts = context.accumulator([], AddingAccumulatorParam([]))
+        super().__init__(job, listener, backend.settings, tasks_per_machine, compress=False)  # Spark compresses.
+        self._backend = backend
+        self._rdds = backend.rdds
+        self._context = backend.rdds.context
+        self._kit = self._share(pack_kit(job))
+        self._receipts = self._context.accumulator([], AddingAccumulatorParam([]))
         self._stages: dict[int, Stage] = {}
-        self._outputs: dict[int, Any] = {}  # For each stage, the Java RDD that holds its whole wave's output.
-        self._offsets: dict[int, int] = {}  # Where in that RDD its tasks start.
-        self._adopted: set[int] = set()
+        self._outputs: dict[int, _Output] = {}
+        self._fetched: dict[TaskId, list[Parcel]] = {}
 
     def run(self, batch: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:
         self._stages.update({stage.id: stage for stage in batch})
@@ -66,134 +97,71 @@ class _SparkSession(ClusterSession):
                 futures.append(self._start(list(wave)))
             self._follow(futures, batch)
         except BaseException:
-            for future in futures:
-                future.cancel()
+            self._stop(futures)
             raise
 
     def adopt(self, stage: Stage, results: Sequence[TaskResult], owner: Self, original: Stage) -> None:
+        super().adopt(stage, results, owner, original)
         self._outputs[stage.id] = owner._outputs[original.id]
-        self._adopted.add(stage.id)
 
     def read(self, stage: Stage, task: int) -> Iterator[bytes]:
-        from py4j.protocol import Py4JJavaError
-        from pyspark.serializers import NoOpSerializer
-        from pyspark.util import _load_from_socket
-
-        try:
-            server = self._jvm.PythonRDD.runJob(
-                self._context._jsc.sc(), self._outputs[stage.id], [self._offsets[stage.id] + task]
-            )
-        except Py4JJavaError as error:
-            raise cluster_failure(TaskId(stage.id, task), "Spark", error.java_exception.getMessage()) from None
-        if self._receipts.value and any(self._is_news(receipt) for receipt in self._take_receipts()):
-            raise lost_result()
-        with _load_from_socket(server, NoOpSerializer()) as records:
-            yield from self._frames(TaskId(stage.id, task), map(pickle.loads, records))
+        if TaskId(stage.id, task) not in self._fetched:
+            self._fetched = self._fetch(stage, task)
+        return self._frames(TaskId(stage.id, task), self._fetched.pop(TaskId(stage.id, task)))
 
     def release(self, stage: Stage) -> None:
         """Spark removes shuffle files once nothing refers to them."""
         output = self._outputs.pop(stage.id)
         if stage.id not in self._adopted and not stage.keyed:
-            output.unpersist(False)
+            output.rdd.unpersist(False)
 
     def close(self) -> None:
-        if self._context._jsc is not None:
+        if self._is_connected():
             for stage in self._outputs.keys() - self._adopted:
                 self.release(self._stages[stage])
             for shared in (self._kit, *self._shared.values()):
                 shared.destroy()
         self._outputs.clear()
 
-    def _share(self, content: bytes) -> Any:
+    def _is_connected(self) -> bool:
+        return self._context._jsc is not None and not self._context._jsc.sc().isStopped()
+
+    def _share(self, content: Any) -> Any:
         return self._context.broadcast(content)
 
     def _start(self, wave: Sequence[Stage]) -> Any:
         # Spark would take a partitioner as a reason to skip a shuffle, or to merge the partitions of a union.
         keeps_partitioner = len(wave) == 1 and not wave[0].keyed
-        tasks = self._union([self._tasks(stage, keeps_partitioner) for stage in wave])
+        tasks = self._rdds.union([self._tasks(stage, keeps_partitioner) for stage in wave])
         if wave[0].keyed:
-            pairs = self._shuffle(tasks, wave[0].routes)
-            future = self._context._jsc.sc().submitMapStage(pairs.rdd().dependencies().head())
-            output = self._jvm.PythonRDD.valueOfPair(pairs)
+            (rdd, future), chain = self._rdds.start_shuffle(tasks, wave[0].routes), 0
         else:
-            if wave[0].partitions:
-                tasks.persist(self._jvm.org.apache.spark.storage.StorageLevel.DISK_ONLY())
-            future, output = self._count(tasks), tasks
-        self._outputs.update({stage.id: output for stage in wave})
-        self._offsets.update({stage.id: stage.first_number - wave[0].first_number for stage in wave})
+            rdd, future = tasks, self._rdds.start(tasks, keep=bool(wave[0].partitions))
+            chains = (self._outputs[feed.stages[0].id].chain for stage in wave for feed in stage.feeds)
+            chain = 1 + max((chain % _LONGEST_CHAIN for chain in chains), default=0)
+        self._outputs |= {stage.id: _Output(rdd, stage.first_number - wave[0].first_number, chain) for stage in wave}
         return future
 
     def _tasks(self, stage: Stage, keeps_partitioner: bool) -> Any:
-        order, splits = self._order(stage, 0), None
-        order = order._replace(spec=order.spec._replace(splits=None))
-        records = self._fed(stage) if stage.feeds else self._splits(stage)
+        splits = None
+        records = self._fed(stage) if stage.feeds else self._rdds.of_records(stage.splits, stage.hosts)
         if stage.feeds and stage.splits:
-            splits = self._shared[f"splits of {stage.id}"] = self._context.broadcast(stage.splits)
-        arguments = pickle.dumps(order), stage.keyed, self._kit, self._broadcasts(stage), splits, self._receipts
-        return self._apply(records, "run", *arguments, keeps_partitioner=keeps_partitioner)
+            splits = self._shared[f"splits of {stage.id}"] = self._share(stage.splits)
+        arguments = self._order(stage), stage.keyed, self._kit, self._broadcasts(stage), splits, self._receipts
+        return self._rdds.apply(records, "run", *arguments, keeps_partitioner=keeps_partitioner)
 
     def _fed(self, stage: Stage) -> Any:
         """An RDD whose partition N has all the parcels for task N."""
-        outputs = [self._outputs[feed.stages[0].id] for feed in distinct_feeds(stage)]
+        rdds, outputs = self._rdds, [self._outputs[feed.stages[0].id] for feed in distinct_feeds(stage)]
         if stage.boundaries is not None:
-            return self._reshuffled(outputs[0], stage.tasks, "cut", pickle.dumps(stage.boundaries))
-        if len(outputs) > 1:  # A union of RDDs that have one partitioner joins their partitions.
-            outputs = [
-                rdd if rdd.rdd().partitioner().isDefined() else self._reshuffled(rdd, stage.tasks, "address_to_self")
-                for rdd in outputs
-            ]
-        return self._union(outputs)
+            return rdds.shuffle(rdds.apply(outputs[0].rdd, "cut", pickle.dumps(stage.boundaries)), stage.tasks)
 
-    def _reshuffled(self, records: Any, partitions: int, function: str, *arguments: Any) -> Any:
-        return self._jvm.PythonRDD.valueOfPair(self._shuffle(self._apply(records, function, *arguments), partitions))
+        def aligned(output: _Output) -> Any:
+            if output.chain < _LONGEST_CHAIN and (len(outputs) == 1 or output.rdd.rdd().partitioner().isDefined()):
+                return output.rdd
+            return rdds.shuffle(rdds.apply(output.rdd, "address_to_self"), stage.tasks)
 
-    def _splits(self, stage: Stage) -> Any:
-        """An RDD with one split in each partition, which prefers the hosts that hold it."""
-        as_sequence = self._jvm.PythonUtils.toSeq
-        if not any(stage.hosts):
-            from pyspark.serializers import NoOpSerializer
-
-            def read(path: str) -> Any:
-                return self._jvm.PythonRDD.readRDDFromFile(self._context._jsc, path, stage.tasks)
-
-            def serve() -> Any:
-                return self._jvm.PythonParallelizeServer(self._context._jsc.sc(), stage.tasks)
-
-            return self._context._serialize_to_jvm(stage.splits, NoOpSerializer(), read, serve)
-        placed = [
-            self._jvm.scala.Tuple2(bytearray(split), as_sequence(list(hosts)))
-            for split, hosts in zip(stage.splits, stage.hosts, strict=True)
-        ]
-        tag = self._jvm.org.apache.spark.api.java.JavaSparkContext.fakeClassTag()
-        return self._context._jsc.sc().makeRDD(as_sequence(placed), tag).toJavaRDD()
-
-    def _apply(self, records: Any, function: str, *arguments: Any, keeps_partitioner: bool = False) -> Any:
-        from pyspark import RDD
-        from pyspark.serializers import NoOpSerializer
-
-        call: Callable[..., Any] = partial(remote_entry(), _TASKS, function, *arguments)
-        applied = RDD(records, self._context, NoOpSerializer()).mapPartitionsWithIndex(call, keeps_partitioner)
-        applied._bypass_serializer = True
-        variables = self._context.environment
-        self._context.environment = {**variables, "PYTHONHASHSEED": "0"}
-        try:
-            return applied._jrdd
-        finally:
-            self._context.environment = variables
-
-    def _union(self, parts: list[Any]) -> Any:
-        if len(parts) == 1:
-            return parts[0]
-        array = self._context._gateway.new_array(self._jvm.org.apache.spark.api.java.JavaRDD, len(parts))
-        array[:] = parts
-        return self._context._jsc.union(array)
-
-    def _shuffle(self, keyed: Any, partitions: int) -> Any:
-        pairs = self._jvm.PairwiseRDD(keyed.rdd()).asJavaPairRDD()
-        return pairs.partitionBy(self._jvm.PythonPartitioner(partitions, 0))
-
-    def _count(self, tasks: Any) -> Any:
-        return self._jvm.org.apache.spark.rdd.AsyncRDDActions(tasks.rdd(), tasks.classTag()).countAsync()
+        return rdds.union([aligned(output) for output in outputs])
 
     def _follow(self, futures: list[Any], batch: Sequence[Stage]) -> None:
         tasks = [TaskId(stage.id, task) for stage in batch for task in range(stage.tasks)]
@@ -205,12 +173,12 @@ class _SparkSession(ClusterSession):
                     raise TaskFailed(receipt.task, failure)
             for future in ended:
                 running.remove(future)
-                if (ending := future.value().get()).isFailure():
-                    task = next((task for task in tasks if task not in self._digests), tasks[0])
-                    raise cluster_failure(task, "Spark", ending.exception().getMessage())
+                if reason := failure_of(future):
+                    unfinished = next((task for task in tasks if task not in self._counted), tasks[0])
+                    raise cluster_failure(unfinished, "Spark", reason)
             self._listener.tick()
             time.sleep(_POLL_SECONDS * bool(running))
-        if not all(task in self._digests for task in tasks):
+        if not all(task in self._counted for task in tasks):
             raise JobError("Spark finished a stage without reporting all of its tasks; run the job again")
 
     def _take_receipts(self) -> Iterator[Receipt]:
@@ -218,11 +186,38 @@ class _SparkSession(ClusterSession):
         while arrived:
             yield pickle.loads(arrived.pop(0))
 
-    def _is_news(self, receipt: Receipt) -> bool:
-        return not isinstance(receipt.outcome, TaskResult) or receipt.outcome.digest != self._digests[receipt.task]
+    def _fetch(self, stage: Stage, first: int) -> dict[TaskId, list[Parcel]]:
+        """The output of a task, and of a few after it, since each request is a Spark job."""
+        from py4j.protocol import Py4JJavaError
+
+        output, size = self._outputs[stage.id], 0
+        fetched: dict[TaskId, list[Parcel]] = {}
+        for task in (TaskId(stage.id, task) for task in range(first, stage.tasks)):
+            if (size := size + self._counted[task].size) > _FETCHED_AT_ONCE and fetched:
+                break
+            fetched[task] = []
+        try:
+            records = self._rdds.fetch(output.rdd, [output.offset + task.task for task in fetched])
+        except Py4JJavaError as error:
+            raise cluster_failure(TaskId(stage.id, first), "Spark", error.java_exception.getMessage()) from None
+        # Tasks that ran again for this are not counted: what they gave is checked against the attempts that were.
+        self._receipts.value.clear()
+        for parcel in map(pickle.loads, records):
+            fetched[TaskId(stage.id, parcel.producer - stage.first_number)].append(parcel)
+        return fetched
+
+    def _stop(self, futures: list[Any]) -> None:
+        if self._is_connected() and (running := [future for future in futures if not future.isCompleted()]):
+            for future in running:
+                future.cancel()
+            _wait(lambda: not any(map(self._rdds.has_running_tasks, running)))
+            greetings = self._backend.greet()
+            _wait(greetings.isDone)
+            greetings.cancel(True)
 
 
-def _tasks_per_machine(context: Any) -> int:
-    hosts = {executor.host() for executor in context._jsc.sc().statusTracker().getExecutorInfos()}
-    # The driver is listed too, and may have a machine to itself. Guessing high only makes each task's share smaller.
-    return max(1, -(-int(context.defaultParallelism) // max(1, len(hosts) - 1)))
+def _wait(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not (is_met := condition()) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return is_met

@@ -9,7 +9,7 @@ from typing import Any
 
 from mapfold import machine
 from mapfold.backends.base import refuse
-from mapfold.backends.cluster.environment import environment
+from mapfold.backends.cluster.environment import environment, keeping_signal_handlers
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.extras import require
 from mapfold.settings import Settings
@@ -40,12 +40,25 @@ def connect(settings: Settings, cleanup: ExitStack) -> Any:
         variables |= _LOOPBACK
         options |= {"spark.ui.enabled": "false", "spark.local.dir": str(folder.path), "spark.authenticate": "true"}
         options |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    if not (is_submitted or pyspark.SparkContext._gateway):
+        cleanup.callback(_end_java, pyspark.SparkContext)
     try:
-        with environment(variables):
+        with environment(variables), keeping_signal_handlers():
             # Under spark-submit the JVM is up, and this reads the settings that it was given.
             configuration = pyspark.SparkConf().setAll(() if is_submitted else options.items())
             context = pyspark.SparkContext(master, None if is_submitted else "mapfold", conf=configuration)
     except Exception as error:
-        raise MapfoldError(f"cannot start Spark, which needs Java 17 or later: {str(error).splitlines()[0]}") from None
+        if not pyspark.SparkContext._gateway:
+            raise MapfoldError(f"cannot start Spark, which needs Java 17 or later: {error}") from None
+        reason = error.java_exception.getMessage() if hasattr(error, "java_exception") else error
+        raise MapfoldError(f"cannot use Spark at {master or 'the master given'}: {reason}") from None
     cleanup.callback(context.stop)  # This ends the application, and leaves any cluster running.
     return context
+
+
+def _end_java(contexts: Any) -> None:
+    """PySpark would keep it, and give the next context this one's settings."""
+    if gateway := contexts._gateway:
+        contexts._gateway = contexts._jvm = None
+        gateway.shutdown()
+        gateway.proc.communicate()  # It ends when its standard input does.

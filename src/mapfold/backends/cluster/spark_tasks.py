@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import os
 import pickle
+import socket
 from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from mapfold.backends.cluster.execution import Order, execute
+from mapfold import machine
+from mapfold.backends.cluster.execution import Node, Order, Supplies, clear_abandoned, execute
 from mapfold.backends.cluster.parcels import Parcel, cut_into_ranges
+
+
+def greet(scratch: str | None, task: int, records: Iterator[bytes]) -> list[bytes]:
+    """Gives the machine's cores. Reaching this shows that the worker has the right versions."""
+    clear_abandoned(_node(), scratch)
+    return [machine.usable_cores().to_bytes(4) for _ in records]
 
 
 def run(
@@ -22,21 +31,27 @@ def run(
     task: int,
     records: Iterator[bytes],
 ) -> Iterator[bytes]:
-    """`pickled_order` is that of the stage's first task. A task with no feeds has its splits as its one record.
+    """A task with no feeds has its splits as its one record.
 
     The receipt goes back through an accumulator. A failure is reported in it and not raised, because Spark would
     retry the task and then bury the cause in a Java stack trace.
     """
-    first: Order = pickle.loads(pickled_order)
-    own_splits = (splits and splits.value[task]) if first.feeds else b"".join(records)
-    spec = first.spec._replace(index=first.spec.index + task, number=first.spec.number + task, splits=own_splits)
-    order = first._replace(task=first.task._replace(task=task), spec=spec)
-    hosts = [name for variable in ("SPARK_LOCAL_HOSTNAME", "SPARK_LOCAL_IP") if (name := os.environ.get(variable))]
+    order: Order = pickle.loads(pickled_order)
+    own_splits = (splits and splits.value[task]) if order.feeds else b"".join(records)
     fetchers = {identity: partial(getattr, shared, "value") for identity, shared in broadcasts.items()}
-    received = map(pickle.loads, records) if first.feeds else []
-    receipt, parcels = execute(order, lambda: pickle.loads(kit.value), fetchers, received, hosts)
+    received = map(pickle.loads, records) if order.feeds else []
+    receipt, parcels = execute(order, task, own_splits, received, Supplies(lambda: kit.value, fetchers), _node())
+    for _ in records:  # Spark would not use the worker again after a task that left some unread.
+        pass
     receipts.add([pickle.dumps(receipt)])
     return _records(parcels, keyed)
+
+
+def _node() -> Node:
+    """Its scratch folder is one of the executor's, which is on a disk meant for shuffles, and which Spark clears."""
+    hosts = *filter(None, map(os.environ.get, ("SPARK_LOCAL_HOSTNAME", "SPARK_LOCAL_IP"))), socket.gethostname()
+    folders = os.environ["SPARK_LOCAL_DIRS"].split(",")
+    return Node(hosts[0], hosts, Path(folders[os.getpid() % len(folders)]))
 
 
 def address_to_self(task: int, records: Iterator[bytes]) -> Iterator[bytes]:

@@ -17,6 +17,7 @@ def serving(handler, root):
         server.socket.listen(64)
         server.root, server.has_ranges, server.targets, server.fails = root, True, [], lambda target: False
         server.address, server.lock = f"127.0.0.1:{server.server_port}", threading.Lock()
+        server.host_of = "node{}".format  # By the number of the block.
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server
@@ -108,7 +109,7 @@ class WebHdfs(Handler):
     def getfileblocklocations(self, file, query):
         size = file.stat().st_size
         blocks = [
-            {"offset": start, "length": min(BLOCK, size - start), "hosts": [f"node{start // BLOCK}"], "corrupt": False}
+            {"offset": start, "length": min(BLOCK, size - start), "hosts": [self.server.host_of(start // BLOCK)]}
             for start in range(0, size, BLOCK)
         ]
         return {"BlockLocations": {"BlockLocation": blocks}}
