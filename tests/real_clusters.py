@@ -3,9 +3,11 @@
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -34,6 +36,35 @@ def _is_up(interface):
     return psutil.net_if_stats()[interface].isup
 
 
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def kill_with_descendants(pid):
+    root = psutil.Process(pid)
+    for process in [root, *root.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+@contextmanager
+def server(command, variables):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(list(map(str, command)), env=os.environ | variables, **quiet) as process:
+        try:
+            yield process
+        finally:
+            kill_with_descendants(process.pid)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def _short_folder(stack):
     """The path of a Unix socket may have only about 100 characters."""
     folder = Path(tempfile.mkdtemp(dir="/tmp"))
@@ -50,25 +81,35 @@ class RayCluster:
         # Without this file in its home folder, Ray asks cloud metadata servers where it is.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.folder = folder
-        self.variables = {**RAY_ON_LOOPBACK, "HOME": str(folder), "RAY_TMPDIR": str(folder)}
+        self.variables = {**RAY_ON_LOOPBACK, "HOME": str(folder), "RAY_TMPDIR": str(folder), "TMPDIR": str(folder)}
         self.cluster = Cluster(shutdown_at_exit=False)
         self.nodes = {}
 
     def start(self):
-        quick_to_notice_loss = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+        quick_to_notice_loss = {"health_check_period_ms": 300, "health_check_initial_delay_ms": 0}
         head = {"include_dashboard": True, "dashboard_port": 0, "_system_config": quick_to_notice_loss}
         self.add("127.0.0.1", **head)
         self.add("127.0.0.2")
         self.add("127.0.0.3")
 
-    def add(self, address, variables=(), **options):
-        with mock.patch.dict(os.environ, {**self.variables, "TMPDIR": str(self.folder), **dict(variables)}):
+    def add(self, address, **options):
+        with mock.patch.dict(os.environ, self.variables):
             self.nodes[address] = self.cluster.add_node(
                 node_ip_address=address, num_cpus=1, object_store_memory=200 * 2**20, **options
             )
 
-    def kill(self, address):
-        self.cluster.remove_node(self.nodes.pop(address), allow_graceful=False)
+    def kill(self, address, gracefully=False):
+        self.cluster.remove_node(self.nodes.pop(address), allow_graceful=gracefully)
+
+    @contextmanager
+    def joined_by(self, python):
+        """A fourth node, whose processes use another program as Python."""
+        with mock.patch.object(sys, "executable", str(python)):
+            self.add("127.0.0.9")
+        try:
+            yield
+        finally:
+            self.kill("127.0.0.9", gracefully=True)
 
 
 @pytest.fixture(scope="session")
@@ -136,3 +177,20 @@ def spark_cluster():
         stack.callback(context._gateway.shutdown)
         stack.callback(context.stop)
         yield context
+
+
+@contextmanager
+def standalone_spark(hosts):
+    """A master with a worker on each loopback address. Gives its URL, and the variables that a driver needs."""
+    require_spark()
+    with ExitStack() as stack:
+        variables = spark_variables(folder := _short_folder(stack)) | {"SPARK_DAEMON_JAVA_OPTS": QUICK_JVM}
+        launcher, master = folder / "spark/bin/spark-class", "spark://127.0.0.1:17077"
+        command = [launcher, "org.apache.spark.deploy.master.Master", "--host", "127.0.0.1", "--port", 17077]
+        stack.enter_context(server(command, variables))
+        wait_until(lambda: is_listening(17077))
+        for host in hosts:
+            command = [launcher, "org.apache.spark.deploy.worker.Worker", "-c", 1, "-m", "1g", "-d", folder / host]
+            own = {"SPARK_LOCAL_IP": host, "SPARK_LOCAL_HOSTNAME": host, "PYTHONPATH": ""}
+            stack.enter_context(server([*command, master], variables | own))
+        yield master, variables

@@ -3,13 +3,12 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import ExitStack
 
 import pytest
-from real_clusters import require_loopback
+from real_clusters import is_listening, require_loopback
 
 KEY, SECRET = "TESTKEY" + os.urandom(6).hex().upper(), os.urandom(15).hex()
 PORT = 18333  # Fixed, so that clusters which start before the server know it. The network namespace is private.
@@ -51,17 +50,12 @@ def s3_server(s3_environment, tmp_path_factory):
         server = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
         stack.callback(server.kill)
         deadline = time.monotonic() + 120
-        while not _is_listening():
+        while not is_listening(PORT):
             assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
             time.sleep(0.1)
         client = s3fs.S3FileSystem(use_listings_cache=False)
         client.mkdir("tests")
         yield client
-
-
-def _is_listening():
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", PORT)) == 0
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+from machines import cluster  # noqa: F401
