@@ -1,4 +1,4 @@
-"""Aggregators for `Dataset.fold`. Each gives the same result however a key's values are divided between tasks."""
+"""Sums and means, without rounding along the way."""
 
 from __future__ import annotations
 
@@ -7,97 +7,15 @@ import numbers
 import operator
 import sys
 from collections.abc import Iterable
-from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
+from mapfold.aggregators.base import AddsInBulk, chunks
+from mapfold.aggregators.exact import rounded
 from mapfold.errors import RecordError
 from mapfold.kernel.misuse import preview
-from mapfold.kernel.native import encode_key
 
-A = TypeVar("A")
-R_co = TypeVar("R_co", covariant=True)
-
-_CHUNK = 4096
 # NumPy adds booleans with `or`, and lets these integers wrap around.
 _NARROW = ("bool", "int8", "int16", "int32", "uint8", "uint16", "uint32")
-
-
-class Aggregator(Protocol[A, R_co]):
-    """`add` and `merge` return the accumulator, which may be their first argument, changed. It must be picklable.
-
-    An aggregator may also have `add_all(accumulator, values)`, which is then used in place of `add`.
-    """
-
-    def create(self) -> A: ...
-    def add(self, accumulator: A, value: Any, /) -> A: ...
-    def merge(self, earlier: A, later: A, /) -> A: ...
-    def finish(self, accumulator: A, /) -> R_co: ...
-
-
-class Count:
-    """The number of values."""
-
-    def create(self) -> int:
-        return 0
-
-    def add(self, count: int, value: Any) -> int:
-        return count + 1
-
-    def add_all(self, count: int, values: Iterable[Any]) -> int:
-        return count + sum(1 for _ in values)
-
-    def merge(self, earlier: int, later: int) -> int:
-        return earlier + later
-
-    def finish(self, count: int) -> int:
-        return count
-
-
-class Collect:
-    """A list of the values, in input order. It is held in memory, outside the budget."""
-
-    def create(self) -> list[Any]:
-        return []
-
-    def add(self, values: list[Any], value: Any) -> list[Any]:
-        values.append(value)
-        return values
-
-    def merge(self, earlier: list[Any], later: list[Any]) -> list[Any]:
-        earlier += later
-        return earlier
-
-    def finish(self, values: list[Any]) -> list[Any]:
-        return values
-
-
-class Min:
-    """The least value, in the order that keys have. Of equal ones, the first."""
-
-    _choose: Any = staticmethod(min)
-
-    def create(self) -> tuple[Any, ...]:
-        return ()
-
-    def add(self, best: tuple[Any, ...], value: Any) -> tuple[Any, ...]:
-        return self.add_all(best, (value,))
-
-    def add_all(self, best: tuple[Any, ...], values: Iterable[Any]) -> tuple[Any, ...]:
-        return self.merge(best, (self._choose(values, key=encode_key),))
-
-    def merge(self, earlier: tuple[Any, ...], later: tuple[Any, ...]) -> tuple[Any, ...]:
-        both = earlier + later
-        return both if len(both) < 2 else (self._choose(both, key=encode_key),)
-
-    def finish(self, best: tuple[Any, ...]) -> Any:
-        return best[0]
-
-
-class Max(Min):
-    """The greatest value, in the order that keys have. Of equal ones, the first."""
-
-    _choose = staticmethod(max)
-
 
 # A sum without rounding: the finite floats as a numerator and a power-of-two denominator (0 if there were none),
 # the infinities and NaNs as a float, and everything else in its own type.
@@ -124,8 +42,7 @@ class Sum:
         return _add_exactly(total[0], value), *total[1:]
 
     def add_all(self, total: _Total, values: Iterable[Any]) -> _Total:
-        values = iter(values)
-        while chunk := list(islice(values, _CHUNK)):
+        for chunk in chunks(values):
             kinds = set(map(type, chunk))
             if kinds == {int}:
                 total = _add_exactly(total[0], sum(chunk)), *total[1:]
@@ -145,7 +62,7 @@ class Sum:
         return _divide(total, 1) if total[2] else total[0]
 
 
-class Mean:
+class Mean(AddsInBulk):
     """The exact sum divided by the count, rounded once."""
 
     _sum = Sum()
@@ -153,12 +70,8 @@ class Mean:
     def create(self) -> tuple[_Total, int]:
         return self._sum.create(), 0
 
-    def add(self, state: tuple[_Total, int], value: Any) -> tuple[_Total, int]:
-        return self.add_all(state, (value,))
-
     def add_all(self, state: tuple[_Total, int], values: Iterable[Any]) -> tuple[_Total, int]:
-        values = iter(values)
-        while chunk := list(islice(values, _CHUNK)):
+        for chunk in chunks(values):
             state = self._sum.add_all(state[0], chunk), state[1] + len(chunk)
         return state
 
@@ -202,7 +115,4 @@ def _divide(total: _Total, count: int) -> float:
         return not_finite
     top, bottom = int(other.numerator), int(other.denominator)
     numerator = numerator * bottom + top * denominator
-    try:
-        return numerator / (denominator * bottom * count)  # Python rounds this correctly.
-    except OverflowError:
-        return math.inf if numerator > 0 else -math.inf
+    return rounded(numerator, denominator * bottom * count)
