@@ -21,10 +21,7 @@ COMMANDS = {
     "check": "test whether the answer depends on the combiner or the splits",
 }
 FAILED, BAD_USAGE = 1, 2
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM or SIGHUP, which get the same clean-up as Ctrl-C."""
+_terminated_by: list[int] = []  # Not in the exception, which Ray replaces with one of its own.
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -53,7 +50,7 @@ def main(arguments: list[str] | None = None) -> int:
         return BAD_USAGE if isinstance(error, UsageError) else FAILED
     except KeyboardInterrupt as interrupt:
         print("mapfold: interrupted", *getattr(interrupt, "__notes__", ()), sep="\n", file=sys.stderr)
-        return 128 + (int(interrupt.args[0]) if isinstance(interrupt, Terminated) else signal.SIGINT)
+        return 128 + (_terminated_by.pop() if _terminated_by else signal.SIGINT)
     except BrokenPipeError:
         # The reader has all that it wanted. Python would complain when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -62,4 +59,6 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _terminate(number: int, frame: object) -> None:
-    raise Terminated(number)
+    """SIGTERM and SIGHUP get the same clean-up as Ctrl-C."""
+    _terminated_by.append(number)
+    raise KeyboardInterrupt
