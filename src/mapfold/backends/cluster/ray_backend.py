@@ -21,7 +21,7 @@ from mapfold.task.messages import TaskResult
 
 _TASKS = "mapfold.backends.cluster.ray_tasks"
 _POLL_SECONDS = 0.1
-_STOPPING_SECONDS = 10
+_STOPPING_SECONDS = 5
 _LEAST_BACKLOG = 256  # Waiting tasks are what makes an autoscaler add nodes, and what a new node is given.
 _TASK_ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
@@ -198,11 +198,12 @@ class _RaySession(ClusterSession):
         return work._replace(failures=work.failures + 1)
 
     def _stop(self, tasks: list[Any]) -> None:
-        if unfinished := self._unfinished(tasks, 0):
-            for task in unfinished:
-                self._ray.cancel(task, force=True)  # A soft cancel cannot stop a long call into C.
-            self._unfinished(unfinished, _STOPPING_SECONDS)
-            self._unfinished(self._backend.greet(node["NodeID"] for node in self._backend.nodes()), _STOPPING_SECONDS)
+        """Then clears the folders of the workers that were killed, or that crashed."""
+        unfinished = self._unfinished(tasks, 0)
+        for task in unfinished:
+            self._ray.cancel(task, force=True)  # A soft cancel cannot stop a long call into C.
+        self._unfinished(unfinished, _STOPPING_SECONDS)
+        self._unfinished(self._backend.greet(node["NodeID"] for node in self._backend.nodes()), _STOPPING_SECONDS)
 
     def _unfinished(self, tasks: list[Any], seconds: float) -> list[Any]:
         return list(self._ray.wait(tasks, num_returns=len(tasks), timeout=seconds, fetch_local=False)[1])

@@ -24,6 +24,7 @@ from mapfold.task.messages import TaskResult
 
 _POLL_SECONDS = 0.01
 _PATIENCE_SECONDS = 15
+_CLEARING_SECONDS = 5
 _FETCHED_AT_ONCE = 16 * MB
 _LONGEST_CHAIN = 16  # A task carries all its ancestors back to a shuffle, and Java serializes them recursively.
 
@@ -58,11 +59,11 @@ class SparkBackend(Backend):
 
         greetings = self.greet()
         try:
-            if not _wait(greetings.isDone):
+            if not _wait(greetings.isDone, _PATIENCE_SECONDS):
                 listener.log("mapfold: waiting for the Spark cluster to offer a free executor")
             cores = max(map(int.from_bytes, greetings.get()))
         except Py4JJavaError as error:
-            raise cluster_failure(None, "Spark", error.java_exception.getMessage()) from None
+            raise cluster_failure(None, "Spark", error.java_exception.getCause().getMessage()) from None
         finally:
             greetings.cancel(True)
         context = self.rdds.context
@@ -207,17 +208,18 @@ class _SparkSession(ClusterSession):
         return fetched
 
     def _stop(self, futures: list[Any]) -> None:
-        if self._is_connected() and (running := [future for future in futures if not future.isCompleted()]):
-            for future in running:
+        """Then clears the folders of the workers that were killed, or that crashed."""
+        if self._is_connected():
+            for future in futures:
                 future.cancel()
-            _wait(lambda: not any(map(self._rdds.has_running_tasks, running)))
+            _wait(lambda: not any(map(self._rdds.has_running_tasks, futures)), _PATIENCE_SECONDS)
             greetings = self._backend.greet()
-            _wait(greetings.isDone)
+            _wait(greetings.isDone, _CLEARING_SECONDS)
             greetings.cancel(True)
 
 
-def _wait(condition: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
     while not (is_met := condition()) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     return is_met
