@@ -4,9 +4,11 @@ import os
 import statistics
 import sys
 import time
-from contextlib import contextmanager
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
+from multiprocessing import get_context
 
 import psutil
 from measure import JOBS, Figure, compare, digest_for, show
@@ -15,6 +17,11 @@ import mapfold as mf
 from mapfold.cli.job_file import JobFile
 
 sys.path.insert(0, str(JOBS))
+
+CORES = 2
+WARM_UP = 10_000_000  # Bytes.
+EMPTY_TASKS = 200
+SIDES = (100, 200, 400)
 
 
 def timed(function, *arguments):
@@ -52,54 +59,56 @@ def spark_context():
         yield context
 
 
+def race(options, runners, base):
+    """A runner takes a workload, an input and an output. Each first warms its workers on the start of the input."""
+    for workload in options.workloads:
+        whole, start = options.work / f"{workload}.txt", options.work / "start.txt"
+        with whole.open("rb") as file:
+            start.write_bytes(file.read(WARM_UP) + file.readline())
+        for path, rounds in ((start, 1), (whole, options.rounds)):
+            contenders = {name: partial(run, workload, str(path), str(options.output)) for name, run in runners.items()}
+            figures = compare(contenders, options.output, rounds, digest_for(workload))
+        show(workload, figures, base)
+
+
 def on_ray(options):
-    with ray_engine() as ray, mf.Engine(workers=2) as local:
-        for workload in options.workloads:
-            task = (workload, options.work / f"{workload}.txt", options.output)
-            contenders = {"local": partial(write, local, *task), "ray": partial(write, ray, *task)}
-            show(workload, compare(contenders, options.output, options.rounds, digest_for(workload)), "local")
+    with ray_engine() as ray, mf.Engine(workers=CORES) as local:
+        race(options, {"local": partial(write, local), "ray": partial(write, ray)}, "local")
 
 
 def on_spark(options):
     with spark_context() as context, mf.Engine(backend="spark") as engine:
-        for workload in options.workloads:
-            task = (workload, str(options.work / f"{workload}.txt"), str(options.output))
-            contenders = {
-                "mapfold on Spark": partial(write, engine, *task),
-                "PySpark": partial(timed, import_module("peers").on_spark, context, *task),
-            }
-            figures = compare(contenders, options.output, options.rounds, digest_for(workload))
-            show(workload, figures, "mapfold on Spark")
+        peer = partial(timed, import_module("peers").on_spark, context)
+        race(options, {"mapfold on Spark": partial(write, engine), "PySpark": peer}, "mapfold on Spark")
 
 
 def costs(options):
-    """What an empty task and a near-empty block cost, and how the driver's memory grows with the shuffle."""
-    print("\n| Backend | Task, core-ms | Block, core-ms | Driver MB at 100, 200 and 400 squared |\n|---|---:|---:|---|")
-    _costs("local", options.rounds)
-    with ray_engine():
-        _costs("ray", options.rounds)
-    with spark_context():
-        _costs("spark", options.rounds)
+    """What an empty task and a block of one record cost, and how the driver's memory grows with the shuffle."""
+    sides = ", ".join(f"{side} x {side}" for side in SIDES)
+    print(f"\n| Backend | Task, core-ms | Block, core-ms | Driver's growth in MB at {sides} |\n|---|---:|---:|---|")
+    for name in ("local", "ray", "spark"):
+        # Each in a process of its own, which has no freed memory to use again.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            print(pool.submit(_costs, name, options.rounds).result(), flush=True)
 
 
 def _costs(name, rounds):
-    def tasks(count):
-        return mf.from_items(range(count))
-
     def shuffle(side):
-        pairs = tasks(side).flat_map(lambda item: [(key, item) for key in range(side)])
-        groups = pairs.reduce(
-            lambda key, items: [sum(1 for _ in items)], partitioner=lambda key, _: key, partitions=side
-        )
-        sizes = [0]
-        with mf.Engine(**options, progress=lambda _: sizes.append(psutil.Process().memory_info().rss)):
-            figure = timed(groups.count)
-        return figure._replace(peak=max(sizes))
+        pairs = mf.from_items(range(side)).flat_map(lambda item: [(key, item) for key in range(side)])
+        sums = pairs.reduce(lambda key, items: [sum(items)], partitioner=lambda key, _: key, partitions=side)
+        seconds = timed(sums.count).seconds
+        if engine.last_result.counters["reduce.records_in"] != side * side:
+            raise SystemExit(f"{name} lost records")
+        return Figure(seconds, max(sizes) - before)
 
-    options = {"backend": name, "split_size": 1}
-    with mf.Engine(**options):
-        task = statistics.median(timed(tasks(200).count).seconds for _ in range(rounds)) * 2 / 200
-    figures = {side: shuffle(side) for side in (100, 200, 400)}
-    block = (figures[400].seconds * 2 - 800 * task) / 400**2
-    sizes = ", ".join(f"{figure.peak / 2**20:.0f}" for figure in figures.values())
-    print(f"| {name} | {task * 1000:.1f} | {block * 1000:.3f} | {sizes} |", flush=True)
+    sizes, driver = [], psutil.Process()
+    settings = {"split_size": 1, "rules_off": "all", "progress": lambda _: sizes.append(driver.memory_info().rss)}
+    with spark_context() if name == "spark" else nullcontext(), mf.Engine(backend=name, **settings) as engine:
+        empty_tasks = mf.from_items(range(EMPTY_TASKS))
+        empty_tasks.count()
+        task = statistics.median(timed(empty_tasks.count).seconds for _ in range(rounds)) * CORES / EMPTY_TASKS
+        before = driver.memory_info().rss
+        figures = [shuffle(side) for side in SIDES]
+    block = (figures[-1].seconds * CORES - 2 * SIDES[-1] * task) / SIDES[-1] ** 2
+    growth = ", ".join(f"{figure.peak / 2**20:.0f}" for figure in figures)
+    return f"| {name} | {task * 1000:.1f} | {block * 1000:.3f} | {growth} |"
