@@ -191,6 +191,6 @@ def standalone_spark(hosts):
         wait_until(lambda: is_listening(17077))
         for host in hosts:
             command = [launcher, "org.apache.spark.deploy.worker.Worker", "-c", 1, "-m", "1g", "-d", folder / host]
-            own = {"SPARK_LOCAL_IP": host, "SPARK_LOCAL_HOSTNAME": host, "PYTHONPATH": ""}
+            own = {"SPARK_LOCAL_IP": host, "SPARK_LOCAL_HOSTNAME": host}
             stack.enter_context(server([*command, master], variables | own))
         yield master, variables

@@ -49,8 +49,8 @@ class SparkBackend(Backend):
 
     def greet(self) -> Any:
         """Gives the future of a task for each machine."""
-        hosts = self.rdds.hosts()
-        records = self.rdds.of_records([b"greeting"] * len(hosts), [[host] for host in hosts])
+        places = [[host] for host in self.rdds.hosts()] or [[]]
+        records = self.rdds.of_records([b"greeting"] * len(places), places)
         return self.rdds.apply(records, "greet", asked_scratch(self.settings)).collectAsync()
 
     def _count_cores(self, listener: Listener) -> int:

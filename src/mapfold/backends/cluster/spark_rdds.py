@@ -6,6 +6,7 @@ a second time, and it has no way to run a shuffle's map side alone, or any job w
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -29,8 +30,9 @@ class Rdds:
         self._serializer = spark.serializer.KryoSerializer(self._scala.getConf())
 
     def hosts(self) -> list[str]:
-        """Of the executors and the driver."""
-        return sorted({executor.host() for executor in self._scala.statusTracker().getExecutorInfos()})
+        """Of the executors. Spark lists the driver too, and a task that preferred it would wait in vain."""
+        listed = Counter(executor.host() for executor in self._scala.statusTracker().getExecutorInfos())
+        return sorted(listed - Counter([self._scala.env().blockManager().blockManagerId().host()]))
 
     def of_records(self, records: Sequence[bytes], hosts: Sequence[Sequence[str]]) -> Any:
         """With one record in each partition, which prefers its hosts."""
@@ -83,7 +85,8 @@ class Rdds:
     def start(self, records: Any, keep: bool) -> Any:
         """Gives a future."""
         if keep:
-            records.persist(self._on_disk)
+            # An empty sample has each partition stored, where a count of the records would also read it back.
+            records = records.persist(self._on_disk).sample(True, 0.0, 0)
         return self._actions(records.rdd(), records.classTag()).countAsync()
 
     def fetch(self, records: Any, partitions: list[int]) -> list[bytes]:
