@@ -32,7 +32,7 @@ class Rdds:
     def hosts(self) -> list[str]:
         """Of the executors. Spark lists the driver too, and a task that preferred it would wait in vain."""
         listed = Counter(executor.host() for executor in self._scala.statusTracker().getExecutorInfos())
-        return sorted(listed - Counter([self._scala.env().blockManager().blockManagerId().host()]))
+        return sorted(listed - Counter([self.context.getConf().get("spark.driver.host")]))
 
     def of_records(self, records: Sequence[bytes], hosts: Sequence[Sequence[str]]) -> Any:
         """With one record in each partition, which prefers its hosts."""
