@@ -8,7 +8,9 @@ from pathlib import Path
 
 import clusters
 import hadoop_files
+import image_bundles
 import local
+import text_formats
 from make_data import DICTIONARY
 
 SUITES = {
@@ -17,9 +19,14 @@ SUITES = {
     "scaling": local.scaling,
     "memory": local.memory,
     "faults": local.faults,
+    "csv": text_formats.read_csv,
+    "jsonl": text_formats.read_jsonl,
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
+    "thumbnails": image_bundles.thumbnails,
+    "culling": image_bundles.culling,
+    "image-memory": image_bundles.memory,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from mapfold.formats.files import InputFormat
     from mapfold.formats.hadoop.lookup import MapFile
     from mapfold.formats.output import LineFormat, OutputFormat, PartWriter
+    from mapfold.formats.text import TextInput
     from mapfold.growing.updating import incremental
     from mapfold.mappers import extract, field, fields, key_by, matches, number, pair_with, swap, tokenize
     from mapfold.snapshots.estimates import Estimate
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
         read_database,
         read_files,
         read_fixed,
+        read_images,
         read_jsonl,
         read_key_values,
         read_mapfile,
@@ -91,6 +93,7 @@ __all__ = [
     "Snapshot",
     "StandardDeviation",
     "Sum",
+    "TextInput",
     "Top",
     "Unreadable",
     "UsageError",
@@ -115,6 +118,7 @@ __all__ = [
     "read_database",
     "read_files",
     "read_fixed",
+    "read_images",
     "read_jsonl",
     "read_key_values",
     "read_mapfile",
@@ -139,6 +143,7 @@ _MODULES = (
     "formats.base",
     "formats.output",
     "formats.files",
+    "formats.text",
     "driver.events",
     "engine",
     "writes",

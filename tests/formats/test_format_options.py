@@ -71,6 +71,12 @@ def test_cat_prints_pairs_as_lines(mapfold, tmp_path, name):
     assert mapfold(f"cat {name}").out == "a\t1\nb\t2\n"
 
 
+def test_no_pair_is_lost_to_a_header(mapfold, tmp_path):
+    (tmp_path / "a.txt").write_text("b a b\n")
+    assert mapfold("run wordcount a.txt -o out.csv").status == 0
+    assert printed_rows(mapfold("cat out.csv")) == [{"column1": "a", "column2": "1"}, {"column1": "b", "column2": "2"}]
+
+
 def test_cat_takes_several_formats_a_limit_and_an_output_format(mapfold, tmp_path):
     (tmp_path / "a.xml").write_text('<all><row id="1"><city>Bern</city></row></all>')
     (tmp_path / "a.bin").write_bytes(b"\xff\x00ab")
@@ -93,6 +99,12 @@ def test_cat_names_the_line_that_it_cannot_read(mapfold, tmp_path):
 def test_standard_input_and_output_take_any_format(cli):
     ended = cli("run", "copy", "-", "--input-format", "csv", "--output-format", "parquet", stdin=SALES.encode())
     assert pq.read_table(io.BytesIO(ended.stdout)).to_pylist() == ROWS
+
+
+def test_the_summary_says_where_a_single_files_bad_records_are(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n3\n")
+    ended = cli("run", "copy", "a.csv", "-o", "b.jsonl", "--single-file", "--max-bad-records", 1)
+    assert json.loads((tmp_path / ended.stderr.split("listed in ")[1].strip()).read_text())["line"] == 3
 
 
 def test_standard_output_gets_one_header(mapfold):
@@ -138,7 +150,7 @@ def test_a_pipeline_returns_named_outputs(mapfold, tmp_path):
     (tmp_path / "sales.csv").rename(tmp_path / "sales.dat")
     assert mapfold("run job.py sales.dat -o out") == (0, "", "")
     assert printed_rows(mapfold("cat out/oslo")) == ROWS[1:]
-    assert mapfold("cat out/days").out == "2024-01-31\n2024-02-01\n"
+    assert mapfold("cat out").out == "2024-01-31\n2024-02-01\n" + mapfold("cat out/oslo").out
     assert "has named outputs (oslo, days); write them with -o DIR" in mapfold("run job.py sales.dat").err
 
 
