@@ -13,8 +13,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-from real_clusters import RAY_ON_LOOPBACK, SPARK_ON_LOOPBACK, require_loopback, require_spark, standalone_spark
-from real_clusters import wait_until
+from real_clusters import (
+    RAY_ON_LOOPBACK,
+    SPARK_ON_LOOPBACK,
+    require_loopback,
+    require_spark,
+    standalone_spark,
+    wait_until,
+)
 from web_servers import BLOCK, WebHdfs, serving
 
 pytestmark = pytest.mark.integration

@@ -85,7 +85,7 @@ def test_every_machine_gets_side_files_and_broadcasts(cluster, make_engine, tmp_
 def python_after(folder, commands, prefix=""):
     """A program that stands in for Python, after some shell commands."""
     path = folder / "python"
-    path.write_text(f"#!/bin/sh\nexec {prefix} sh -c '{commands} && exec {sys.executable} \"$@\"' sh \"$@\"\n")
+    path.write_text(f'#!/bin/sh\nexec {prefix} sh -c \'{commands} && exec {sys.executable} "$@"\' sh "$@"\n')
     path.chmod(0o755)
     return path
 
@@ -113,7 +113,10 @@ def test_spark_workers_with_another_python_or_none(cluster, make_engine, spark_c
         job.count()
     assert "cannot run /missing/python, which PYSPARK_PYTHON sets" in str(raised.value)
     monkeypatch.setattr(spark_cluster, "pythonVer", "3.2")
-    with make_engine(backend="spark"), pytest.raises(mf.JobError, match=rf"worker has Python 3\.{sys.version_info[1]},"):
+    with (
+        make_engine(backend="spark"),
+        pytest.raises(mf.JobError, match=rf"worker has Python 3\.{sys.version_info[1]},"),
+    ):
         job.count()
 
 
