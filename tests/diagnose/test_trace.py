@@ -78,7 +78,7 @@ def pipeline(lines, *, extra: str):
     assert cli("run", "job.py", "in.txt", "-o", "out", *options).returncode == 0
     parts = [path.read_text().splitlines() for path in sorted((tmp_path / "out").glob("part-*"))]
     assert list(phase(output, "output").values()) == [list(map(repr, lines)) for lines in parts]
-    assert re.findall(r"== Stage (\d)", output) == list("01234")
+    assert re.findall(r"== Stage (\d)", output) == list("012345")
     ranges = [groups for heading, groups in phases(output) if heading.startswith("partition: by ranges")]
     for part, merged in enumerate(phases(output)[-2][1].values()):
         sent = [line for groups in ranges for label in groups if label.endswith(str(part)) for line in groups[label]]
