@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+import mapfold as mf
+
 pytestmark = pytest.mark.integration
 
 
@@ -24,3 +26,10 @@ def test_ray_is_asked_for_warm_workers_until_the_engine_closes(make_engine, ray_
         assert engine.capacity() == len(ray_cluster.nodes)
         assert engine.release_workers(2) == 2 == requested_cpus()
     assert requested_cpus() == 0
+
+
+def test_spark_counts_its_cores_and_keeps_none_warm(make_engine, spark_cluster):
+    with make_engine(backend="spark") as engine:
+        assert engine.capacity() == 2
+        with pytest.raises(mf.UsageError, match="keep-warm"):
+            engine.release_workers(1)

@@ -44,6 +44,9 @@ class SparkBackend(Backend):
         self._tasks_per_machine = self._tasks_per_machine or self._count_cores(listener)
         return _SparkSession(job, listener, self, self._tasks_per_machine)
 
+    def capacity(self) -> int:
+        return int(self.rdds.context.defaultParallelism)
+
     def close(self) -> None:
         self._cleanup.close()
 
