@@ -7,9 +7,14 @@ import sys
 from pathlib import Path
 
 import clusters
+import growth
 import hadoop_files
+import image_bundles
+import joins
 import local
+import loops
 import sql_tables
+import text_formats
 from make_data import DICTIONARY
 
 SUITES = {
@@ -18,9 +23,24 @@ SUITES = {
     "scaling": local.scaling,
     "memory": local.memory,
     "faults": local.faults,
+    "csv": text_formats.read_csv,
+    "jsonl": text_formats.read_jsonl,
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
+    "join": joins.join,
+    "broadcast": joins.broadcast,
+    "hot-key": joins.hot_key,
+    "rules": joins.rules,
+    "pagerank": loops.pagerank,
+    "pagerank-peers": loops.pagerank_peers,
+    "rounds": loops.empty_rounds,
+    "snapshots": growth.snapshots,
+    "intervals": growth.intervals,
+    "incremental": growth.incremental,
+    "thumbnails": image_bundles.thumbnails,
+    "culling": image_bundles.culling,
+    "image-memory": image_bundles.memory,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,

@@ -151,7 +151,8 @@ def _printed_at_once(text: str, paths: Mapping[str, list[str]], given: argparse.
             print(shown(names, rows))
         else:
             format = format.with_columns(names)
-            sys.stdout.buffer.writelines(chain([format.header], map(format.encode, rows)))
+            lines = (format.encode(dict(zip(names, row, strict=True))) for row in rows)
+            sys.stdout.buffer.writelines(chain([format.header], lines))
     return True
 
 

@@ -56,7 +56,7 @@ class Frame(NamedTuple):
         holds_data: bool = False,
     ) -> Frame:
         """Passes all of each task's batches to one call."""
-        step = Step("map_partitions", function, label, holds_data)
+        step = Step("map_partitions", function, label, holds_data=holds_data)
         return Frame(logical.PerRecord(self.node, step), schema, self.size)
 
     def encoded(self) -> Dataset[bytes]:

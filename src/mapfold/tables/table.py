@@ -91,7 +91,8 @@ class Table(Dataset[dict[str, Any]]):
     def summarize_tasks(self, function: Callable[[Iterator[RecordBatch]], T]) -> Dataset[T]:
         """Like `map_tasks`, but the function returns one Python value, such as statistics for the driver."""
         label = f"summarize_tasks {_checked_name(function)}"
-        return self.batches._with(Step("map_partitions", partial(steps.summarize_task, function), label, True))
+        run = partial(steps.summarize_task, function)
+        return self.batches._with(Step("map_partitions", run, label, holds_data=True))
 
     def shuffle(
         self,
