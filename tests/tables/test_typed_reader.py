@@ -183,3 +183,10 @@ def test_parquet_files_of_different_ages_get_one_schema(tmp_path):
     assert table.collect() == [{"n": 1, "s": None, "year": 2023}, {"n": 2, "s": "x", "year": 2024}]
     assert table.select("year").collect() == [{"year": 2023}, {"year": 2024}]
     assert "1 of 2 files" in table.where("year > 2023").explain()
+
+
+def test_numbers_and_dates_in_a_local_style_stay_text_with_a_warning(read, capfd):
+    table = read("zip;cost;day\n00123;1,5;2024-01-02\n7;$1,250.00;01.02.2024\n")
+    assert table.schema.types == [pa.string()] * 3
+    warned = capfd.readouterr().err
+    assert "'cost' looks like numbers" in warned and "'day' looks like dates" in warned and "zip" not in warned

@@ -120,7 +120,7 @@ class Stager:
             if self._catalog.broadcast_size and size > _BROADCAST_SLACK * max(self._catalog.broadcast_size, 2**16):
                 raise TooLargeToBroadcast
             encoded = [each for wave in waves for frame in runner.frames(wave) for each in decode_values(frame)]
-            values.append(runner.publish(encoded))
+            values.append(runner.publish(encoded, size))
         return values
 
 

@@ -16,6 +16,7 @@ from mapfold.formats.base import Batch, Piece, Splits, Unreadable
 from mapfold.formats.csv_input import CsvInput
 from mapfold.formats.csv_layout import Layout
 from mapfold.kernel.misuse import preview
+from mapfold.log import log_line
 from mapfold.storage.reading import codec_of
 from mapfold.tables import duck
 from mapfold.tables.arrow import RecordBatch, pa
@@ -142,6 +143,11 @@ class CsvTable(Surveyed):
             findings, starts = survey(name, listed, partial(_examine, wishes))
         self._firsts, columns = _merge_columns(pieces, findings)
         schema = wishes.schema(pa.schema((column, evidence.type) for column, evidence in columns.items()), name)
+        for column in (column for column, evidence in columns.items() if evidence.looks_like):
+            log_line(
+                f"{name}: the column {column!r} looks like {columns[column].looks_like} in a local style, and is read "
+                f"as text; convert it in SQL with replace() or strptime(), or confirm that with --type {column}=text"
+            )
         commas = frozenset(column for column, evidence in columns.items() if evidence.kind == "float with commas")
         super().__init__(name, listed, starts, Target(schema, wishes.origin, wishes.spelling, commas), _TextPiece)
         is_as_found = (

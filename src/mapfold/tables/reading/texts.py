@@ -14,6 +14,7 @@ _FLOAT = (
     rf"-?({_SHORT_WHOLE}|({_WHOLE}\.[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{{1,3}})?|{_WHOLE}[eE][+-][0-9]{{1,3}}"
     "|nan|NaN|inf|Inf|Infinity)"
 )
+_GROUPED = "[0-9]+([.,' \u00a0\u202f][0-9]{3})*([.,][0-9]+)?"
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?"
 # In order of preference.
@@ -25,7 +26,12 @@ _KINDS = {
     "date": (pa.date32(), _DATE),
     "timestamp": (pa.timestamp("us"), f"{_DATE}([ T]{_TIME})?"),
     "instant": (pa.timestamp("us", "UTC"), f"{_DATE}[ T]{_TIME}(Z|[+-][0-9]{{2}}(:?[0-9]{{2}})?)"),
+    # These stay text. The last two have more than one reading, so the user is told.
+    "code": (pa.string(), r"[+-]?[0-9]+"),
+    "numbers": (pa.string(), rf"[-+\x{{2212}}(]?[$€£¥]? ?{_GROUPED} ?[-)%€$]?"),
+    "dates": (pa.string(), r"[0-9]{1,4}[-/. ]([0-9]{1,2}|[A-Z][a-z]{2})[-/. ][0-9]{1,4}"),
 }
+_IMPLIED = {"int": {"code", "numbers"}, "float": {"numbers"}, "date": {"dates"}}
 _NUMBER_KINDS = frozenset({"float", "float with commas"})
 
 
@@ -43,6 +49,11 @@ class Evidence(NamedTuple):
     def kind(self) -> str | None:
         kinds = self.kinds if self.has_decimal_comma else self.kinds - {"float with commas"}
         return next((kind for kind in _KINDS if kind in kinds), None) if self.has_values else None
+
+    @property
+    def looks_like(self) -> str | None:
+        """What a column that stays text may have been meant as."""
+        return self.kind if self.kind in ("numbers", "dates") else None
 
     @property
     def type(self) -> DataType:
@@ -64,8 +75,12 @@ class Spelling(NamedTuple):
         kinds = known.kinds - {{True: "float", False: "float with commas", None: ""}[self.decimal_comma]}
         if "int" in kinds and _fits("int", values):
             is_exact = pc.max(pc.binary_length(values)).as_py() <= 15 or _all_match(values, f"-?{_SHORT_WHOLE}")
-            return known.merged(Evidence(kinds & ({"int"} | _NUMBER_KINDS if is_exact else {"int"}), True))
-        kinds = frozenset(kind for kind in kinds - {"int"} if _fits(kind, values[:8]) and _fits(kind, values))
+            return known.merged(Evidence(kinds & {"int", *_IMPLIED["int"], *(_NUMBER_KINDS if is_exact else ())}, True))
+        fitting: set[str] = set()
+        for kind in (kind for kind in _KINDS if kind in kinds and kind != "int"):
+            if kind not in fitting and _fits(kind, values[:8]) and _fits(kind, values):
+                fitting |= {kind, *_IMPLIED.get(kind, ())}
+        kinds &= fitting
         is_decimal = "float with commas" in kinds and (
             self.decimal_comma or not _all_match(values, "-?[0-9]+|-?[1-9][0-9]{0,2},[0-9]{3}")
         )
