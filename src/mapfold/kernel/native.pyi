@@ -360,3 +360,85 @@ class RecordBuffer:
     def fill(self, rows: list[tuple[bytes, bytes]], start: int, full_size: int) -> int:
         """Adds rows from `start` on until it is full, and gives the index of the first one left."""
     def take(self) -> list[bytes]: ...
+
+@final
+class LineKeys:
+    """Where a line's key ends: at the `key_fields`th separator, which `joiner` then replaces. 0 is the whole line.
+
+    With `pads`, a line that has too few separators gets the joiner at its end. `order` and `partition_by` hold
+    Hadoop's -k options, as (first field, first character, last field, last character, numeric, reverse). Without
+    `partition_by` the partition is HashPartitioner's, and with it, even if empty, KeyFieldBasedPartitioner's.
+    """
+
+    def __init__(
+        self,
+        separator: bytes,
+        key_fields: int,
+        joiner: bytes,
+        pads: bool,
+        *,
+        field_separator: bytes = b"\t",
+        order: Iterable[tuple[int, int, int, int, bool, bool]] = (),
+        partition_by: Iterable[tuple[int, int, int, int, bool, bool]] | None = None,
+    ) -> None: ...
+    def rejoin(self, block: bytes, /) -> bytes: ...
+
+@final
+class BlockSink(ByteSink):
+    """Joins blocks, which are `bytes` records of whole lines, and counts the lines."""
+
+@final
+class LineCollector(Collector):
+    """Sorts the lines of blocks, stably. While keys repeat it groups them by hash, and stores a repeated line once."""
+
+    def __init__(self, keys: LineKeys, writer: RunWriter, partitions: int, budget: int, frame_size: int) -> None: ...
+    def start_sampling(self, at_least: int, seed: int) -> None: ...
+    def sample(self) -> tuple[list[bytes], int]: ...
+
+@final
+class MergedLines(Source):
+    """Blocks of the lines that a LineCollector wrote."""
+
+    def __init__(self, keys: LineKeys, merge: Merge, block_size: int) -> None: ...
+
+@final
+class LineProtocol:
+    """An mrjob protocol's `read` or `write`. With a notation it is a stock one, and is called only for rare cases."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        notation: Literal["bytes", "text", "json", "repr", "pickle"] | None = None,
+        has_key: bool = True,
+    ) -> None: ...
+
+@final
+class JobPhase(Stream):
+    """Turns blocks into the lines that an mrjob mapper, combiner or reducer writes. It is empty unless it has begun."""
+
+    def __init__(self, upstream: Stream) -> None: ...
+    def has_input(self) -> bool: ...
+    def begin(
+        self,
+        reader: LineProtocol,
+        writer: LineProtocol,
+        function: Callable[[Any, Any], Any],
+        *,
+        groups: bool,
+        before: Iterable[Any],
+        after: Iterable[Any],
+        printed: list[bytes],
+        explain: Callable[[Exception], BaseException],
+    ) -> None:
+        """`before` and `after` give pairs. What is added to `printed` joins the output.
+
+        `explain` gives what to raise for an error that did not come from upstream.
+        """
+
+    @property
+    def stage(self) -> Literal["init", "line", "key", "final"]: ...
+    @property
+    def key(self) -> Any: ...
+    @property
+    def line(self) -> bytes | None:
+        """The one last read."""
