@@ -48,6 +48,7 @@ class Task:
         self._gather = gather
         self._context = context = Context(spec.options.config, resources)
         context.stage, context.task = spec.stage, spec.number
+        context.job, context.scratch = spec.options.job, scratch
         context.attempt = self._attempt = os.urandom(6).hex()
         context.seed = self._seed = crc32(repr((spec.options.seed, spec.stage, spec.number)).encode())
         context.split_seed = crc32(repr((spec.options.seed, spec.index)).encode())
@@ -61,7 +62,7 @@ class Task:
     def run(self) -> Outcome:
         running.task = self._context
         try:
-            with ExitStack() as cleanup:
+            with self._context.cleanup as cleanup:
                 return self._run(cleanup)
         except BaseException as error:
             self.error = (self._input and self._input.read_failure()) or error
@@ -75,7 +76,8 @@ class Task:
         """May be called from another thread."""
         inputs, output = list(self._flow.inputs) if self._flow else [], self._output
         read, size = sum(source.bytes_read for source in inputs), sum(source.size for source in inputs)
-        return Pulse(min(1.0, read / (size or 1)), self._counters(), read + (output.bytes_written() if output else 0))
+        moved = read + (output.bytes_written() if output else 0) + self._context.signs_of_life
+        return Pulse(min(1.0, read / (size or 1)), self._counters(), moved)
 
     def _run(self, cleanup: ExitStack) -> TaskResult:
         started = time.perf_counter()

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
 from pathlib import Path
 from types import FunctionType, MappingProxyType
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import cloudpickle
 
 from mapfold.errors import UsageError
+
+if TYPE_CHECKING:
+    from mapfold.formats.base import Piece
 
 T = TypeVar("T")
 
@@ -42,6 +46,11 @@ class Context:
     seed: int | None = None
     input_path: str | None = None
     split_seed: int | None = None  # Like `seed`, but the same whichever stage the planner puts the split in.
+    # For mapfold's own steps, such as those that run a command.
+    job = ""
+    split: Sequence[Piece] = ()
+    scratch = ""  # A folder that the job's tasks on this machine may share.
+    signs_of_life = 0  # Adding to it is progress, to --task-timeout.
 
     def __init__(self, config: Mapping[str, str], resources: Resources) -> None:
         self.config: Mapping[str, str] = MappingProxyType(dict(config))
@@ -49,6 +58,7 @@ class Context:
         self.resources = resources
         self.counts: dict[str, int] = {}
         self.thread = threading.get_ident()
+        self.cleanup = ExitStack()  # Closed when the task ends, however it does.
 
     def load(self, name: str, parse: Callable[[Path], T]) -> T:
         """`parse(path)` of a side file, called once for each worker. Treat the result as read-only."""

@@ -181,7 +181,7 @@ class Flow:
 
     def _skip_record(self, origin: Input, error: Exception, source: native.Source, retracted: bool) -> None:
         failure = failure_from(error)
-        if failure.kind not in ("user", "record") or origin.read_failure():
+        if failure.kind not in ("user", "record") or isinstance(error, Rejected) or origin.read_failure():
             raise error
         if source is origin.source:
             failure = origin.locate(failure)

@@ -83,6 +83,7 @@ class SplitInput(Input):
         self.source: native.BatchSource = native.BatchSource(self._batches)
         self.paths = [piece.path for piece in split]
         context.input_path = self.paths[0] if split else None
+        context.split = split
 
     def locate(self, failure: Failure) -> Failure:
         if self._piece is None:
