@@ -17,6 +17,7 @@ class Batch(NamedTuple):
     records: list[Any]
     positions: Sequence[int]
     end: int  # The position after the batch. A piece's last batch, which may be empty, gives its length.
+    holds_blocks: bool = False  # Each record is a block of lines, and it is the lines that are counted.
 
 
 class Unreadable(NamedTuple):

@@ -57,7 +57,7 @@ class Input(ABC):
 
 def record_text(record: Any) -> str:
     """A line in full, so that a skipped one can be repaired; other records in short."""
-    return repr(record[:_LONGEST_SAVED_RECORD]) if type(record) is str else preview(record)
+    return repr(record[:_LONGEST_SAVED_RECORD]) if type(record) in (str, bytes) else preview(record)
 
 
 class SplitInput(Input):
@@ -79,6 +79,7 @@ class SplitInput(Input):
         self._skip_damaged = skip_damaged
         self._skip = skip
         self._piece: int | None = None
+        self._uncounted_lines = 0
         self._batches = self._read()
         self.source: native.BatchSource = native.BatchSource(self._batches)
         self.paths = [piece.path for piece in split]
@@ -96,7 +97,7 @@ class SplitInput(Input):
     def counters(self) -> dict[str, int]:
         finished = self._piece is None and len(self.piece_lengths) == len(self._split)
         size = self.size if finished else min(self.size, self.bytes_read)
-        return {"map.records_in": self.source.count, "map.bytes_in": size}
+        return {"map.records_in": self.source.count + self._uncounted_lines, "map.bytes_in": size}
 
     def close(self) -> None:
         self._batches.close()
@@ -113,6 +114,8 @@ class SplitInput(Input):
                     position = Position(index, item.position)
                     self._skip(Failure("record", "Unreadable", item.reason, (), position, record_text(item.text)))
                     continue
+                if item.holds_blocks:
+                    self._uncounted_lines += item.end - length - len(item.records)
                 length, self.source.positions = item.end, item.positions
                 records = item.records if self._left is None else item.records[: self._left]
                 yield records
