@@ -82,6 +82,8 @@ def _writing(output: program.TaskOutput) -> list[str]:
             return [*combine, f"partition by {method} into {partitions}", f"sort by {order}"]
         case program.ShuffleByScheme(scheme, partitions):
             return [f"partition into {partitions} and sort, {scheme.describe()}"]
+        case program.ShuffleInOrder(scheme=scheme) if scheme:
+            return [f"sort, {scheme.describe()}"]
         case program.ShuffleInOrder(key, reverse):
             return [f"sort by {function_name(key) if key else 'record'}{', descending' * reverse}"]
         case program.KeepForReuse():

@@ -66,8 +66,13 @@ class Reduce(Node):
 
 
 class Shuffle(Node):
-    def __init__(self, parent: Node, scheme: Scheme, partitions: int | None) -> None:
+    """By "task", each task's records are only sorted, and stay in it. By "range", the scheme is a RangeScheme."""
+
+    def __init__(
+        self, parent: Node, scheme: Scheme, partitions: int | None, by: Literal["scheme", "range", "task"] = "scheme"
+    ) -> None:
         super().__init__(parent)
+        self.by = by
         self.scheme = scheme
         self.partitions = partitions
 

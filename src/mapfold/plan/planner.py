@@ -220,6 +220,8 @@ class Planner:
                 from mapfold.plan import joins, multiway
 
                 return joins.plan(self, node) if isinstance(node, logical.Join) else [multiway.plan(self, node)]
+            case logical.Shuffle(by="task"):
+                return [shuffles.sorted_in_task(branch, node.scheme) for branch in self.branches(node.parents[0])]
         return [shuffles.plan(self, node)]
 
     def _fuse(self, last: Node) -> list[Branch]:

@@ -13,9 +13,12 @@ from mapfold.sizes import format_size
 from mapfold.task.combining import Fold
 from mapfold.task.program import (
     Grouping,
+    InTask,
+    RangeScheme,
     ReadFrames,
     ReadGroups,
     ReadInOrder,
+    Scheme,
     ShuffleByKey,
     ShuffleByScheme,
     ShuffleInOrder,
@@ -36,8 +39,18 @@ def plan(planner: Planner, node: logical.Node) -> Branch:
     assert isinstance(node, logical.Shuffle)
     branches = planner.branches(node.parents[0])
     partitions = planner.partitions_for(node.partitions, size_of(branches))
-    wave = planner.add_wave([(branch, ShuffleByScheme(node.scheme, partitions)) for branch in branches])
-    return merging(ReadFrames(node.scheme), [Side.shuffled(wave)], partitions, size_of(branches))
+    if node.by == "range":
+        assert isinstance(node.scheme, RangeScheme)
+        output = ShuffleInOrder(None, False, keys_to_sample(sum(b.tasks for b in branches), partitions), node.scheme)
+        side = Side.shuffled(planner.add_wave([(branch, output) for branch in branches]), "range")
+    else:
+        side = Side.shuffled(planner.add_wave([(b, ShuffleByScheme(node.scheme, partitions)) for b in branches]))
+    return merging(ReadFrames(node.scheme), [side], partitions, size_of(branches))
+
+
+def sorted_in_task(branch: Branch, scheme: Scheme) -> Branch:
+    side = Side(InTask(branch.input, branch.steps, scheme=scheme), branch.readings, branch.feeds, branch.notes)
+    return merging(ReadFrames(scheme), [side], branch.tasks, branch.size)
 
 
 def why_partitions(planner: Planner, asked: int | None, size: int) -> list[str]:

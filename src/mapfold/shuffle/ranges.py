@@ -15,6 +15,7 @@ from mapfold.shuffle.blocks import Block
 class Sample(NamedTuple):
     keys: list[bytes]
     weight: int  # How many records each key stands for.
+    are_bounds: bool = False  # A part may start only exactly at one, so that equal keys stay together.
 
 
 class Boundary(NamedTuple):
@@ -43,7 +44,9 @@ def choose_boundaries(samples: Sequence[Sample], partitions: int) -> tuple[Bound
             boundaries.append(Boundary(key, producer))
         passed += samples[producer].weight
     last = Boundary(ranked[-1][0] if ranked else b"", len(samples))
-    return (*boundaries, *[last] * (partitions - 1 - len(boundaries)))
+    boundaries += [last] * (partitions - 1 - len(boundaries))
+    are_bounds = any(sample.are_bounds for sample in samples)
+    return tuple(Boundary(key, 0 if are_bounds else producer) for key, producer in boundaries)
 
 
 def blocks_in_range(blocks: Iterable[Block], boundaries: Sequence[Boundary], part: int) -> list[Block]:

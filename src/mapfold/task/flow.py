@@ -145,8 +145,11 @@ class Flow:
         path = next(self._paths)
         writer = RunFileWriter(path, 1, compress=self._spec.compress)
         self._cleanup.callback(writer.discard)
-        encoder = side.grouping.encoder(1, side.tag)
-        sorter = native.SortingCollector(encoder, writer, self._shares.collect, self._shares.frame)
+        sizes = self._shares.collect, self._shares.frame
+        if side.scheme:
+            sorter = side.scheme.collector(writer, 1, *sizes)
+        else:
+            sorter = native.SortingCollector(side.grouping.encoder(1, side.tag), writer, *sizes)
         for _ in self._pump(side, source, sorter, []):
             pass
         source.close()

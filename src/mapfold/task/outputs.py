@@ -201,8 +201,12 @@ class _SchemeOutput(_BlockOutput):
 
 class _OrderedOutput(_BlockOutput):
     def __init__(self, output: ShuffleInOrder, writer: RunFileWriter, budget: int, frame_size: int, seed: int) -> None:
-        encoder = native.OrderEncoder(output.key, output.reverse)
-        self._collector = native.SortingCollector(encoder, writer, budget, frame_size)
+        self._scheme = output.scheme
+        if self._scheme:
+            self._collector = self._scheme.collector(writer, 1, budget, frame_size)
+        else:
+            encoder = native.OrderEncoder(output.key, output.reverse)
+            self._collector = native.SortingCollector(encoder, writer, budget, frame_size)
         self._collector.start_sampling(output.sample_size, seed)
         super().__init__(writer, self._collector)
 
@@ -210,7 +214,10 @@ class _OrderedOutput(_BlockOutput):
         return self._shuffle_counters(self._collector)
 
     def finish(self, result: TaskResult) -> TaskResult:
-        return super().finish(result)._replace(sample=Sample(*self._collector.sample()))
+        sample = Sample(*self._collector.sample())
+        if self._scheme:
+            sample = Sample([*map(self._scheme.bound_after, sample.keys)], sample.weight, are_bounds=True)
+        return super().finish(result)._replace(sample=sample)
 
 
 class _KeyedOutput(_BlockOutput):

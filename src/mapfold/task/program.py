@@ -83,6 +83,19 @@ class Scheme(ABC):
     def describe(self) -> str: ...
 
 
+class RangeScheme(Scheme):
+    """One whose parts can be sampled ranges of its order."""
+
+    @abstractmethod
+    def collector(
+        self, writer: native.RunWriter, partitions: int, budget: int, frame_size: int
+    ) -> native.LineCollector | native.SortingCollector: ...
+
+    @abstractmethod
+    def bound_after(self, key: bytes) -> bytes:
+        """Where a part may start, past a sampled key and all that must be in one part with it."""
+
+
 class ReadSplit(NamedTuple):
     limit: int | None = None
 
@@ -103,6 +116,7 @@ class InTask(NamedTuple):
     grouping: Grouping = Grouping()
     tag: int | None = None
     partitions: int | None = None  # If they come sorted, and divided into this many, which is verified. Else None.
+    scheme: Scheme | None = None  # Sorts its records, which then need not be pairs.
 
 
 Sides = tuple[Shuffled | InTask, ...]
@@ -150,6 +164,7 @@ class ShuffleInOrder(NamedTuple):
     key: Callable[[Any], Any] | None
     reverse: bool
     sample_size: int
+    scheme: RangeScheme | None = None  # Gives the order, in place of the key.
 
 
 class KeepForReuse(NamedTuple):
