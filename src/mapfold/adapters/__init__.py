@@ -1,0 +1,1 @@
+"""Runs jobs that were written for mrjob or Hadoop Streaming, by translating them to ordinary plans."""

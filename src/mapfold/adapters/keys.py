@@ -1,0 +1,103 @@
+"""The shuffle of lines, and Hadoop's settings for it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from mapfold.adapters.properties import Properties, hadoop_class, no_equivalent
+from mapfold.errors import UsageError
+from mapfold.kernel import native
+from mapfold.task.program import RangeScheme
+
+COMPARATOR = "mapreduce.job.output.key.comparator.class"
+_ORDER_OPTIONS = "mapreduce.partition.keycomparator.options"
+_PARTITION_OPTIONS = "mapreduce.partition.keypartitioner.options"
+
+_POSITION = r"([0-9]{1,9})(?:\.([0-9]{1,9}))?([nr]*)"
+_KEY_OPTION = re.compile(rf"-k{_POSITION}(?:,{_POSITION})?")
+_LONGEST_SAMPLED_KEY = 1024
+
+
+class KeySpec(NamedTuple):
+    first_field: int = 1
+    first_char: int = 1
+    last_field: int = 0
+    last_char: int = 0
+    numeric: bool = False
+    reverse: bool = False
+
+
+@dataclass(frozen=True)
+class LineShuffle(RangeScheme):
+    """native.LineKeys explains the fields."""
+
+    separator: bytes = b"\t"
+    key_fields: int = 1
+    joiner: bytes = b"\t"
+    pads: bool = False
+    field_separator: bytes = b"\t"
+    order: tuple[KeySpec, ...] = ()
+    partition_by: tuple[KeySpec, ...] | None = None
+
+    def keys(self) -> native.LineKeys:
+        return native.LineKeys(**vars(self))
+
+    def collector(
+        self, writer: native.RunWriter, partitions: int, budget: int, frame_size: int
+    ) -> native.LineCollector:
+        return native.LineCollector(self.keys(), writer, partitions, budget, frame_size)
+
+    def source(self, merge: native.Merge, frame_size: int) -> native.Source:
+        return native.MergedLines(self.keys(), merge, frame_size)
+
+    def bound_after(self, key: bytes) -> bytes:
+        """It holds no tab, so it cannot fall between two lines with the same first field."""
+        first = key.partition(b"\t")[0]
+        return first + (b"\n" if len(first) < _LONGEST_SAMPLED_KEY else b"\xff")
+
+    def describe(self) -> str:
+        return "as lines, by " + ("chosen fields of the key" if self.order else "the key's bytes")
+
+
+def cut_by(properties: Properties, phase: str, joiner: bytes) -> LineShuffle:
+    """How Streaming divides the lines that a "map" or "reduce" command writes."""
+    separator = properties.separator(f"stream.{phase}.output.field.separator")
+    return LineShuffle(separator, max(1, properties.number(f"stream.num.{phase}.output.key.fields", 1)), joiner, True)
+
+
+def with_classes(cut: LineShuffle, properties: Properties, partitioner: str | None) -> LineShuffle:
+    """As in Hadoop, each class's options count only if that class is chosen."""
+    comparator = properties.text(COMPARATOR)
+    order: tuple[KeySpec, ...] = ()
+    if hadoop_class(comparator) == "KeyFieldBasedComparator":
+        order = key_specs(properties, _ORDER_OPTIONS)
+    elif hadoop_class(comparator) not in ("", "Text$Comparator"):
+        raise no_equivalent("the comparator", comparator, "KeyFieldBasedComparator")
+    partition_by = None
+    if hadoop_class(partitioner or "") == "KeyFieldBasedPartitioner":
+        fields = properties.number("num.key.fields.for.partition", 0)
+        partition_by = (KeySpec(last_field=fields),) if fields else key_specs(properties, _PARTITION_OPTIONS)
+    elif partitioner and hadoop_class(partitioner) != "HashPartitioner":
+        raise no_equivalent("the partitioner", partitioner, "HashPartitioner or KeyFieldBasedPartitioner")
+    field_separator = properties.separator("mapreduce.map.output.key.field.separator")
+    return replace(cut, field_separator=field_separator, order=order, partition_by=partition_by)
+
+
+def key_specs(properties: Properties, name: str) -> tuple[KeySpec, ...]:
+    words = re.sub(r"-k\s+", "-k", properties.text(name)).split()
+    flags = [word for word in words if word in ("-n", "-r", "-nr")]
+    default = KeySpec(numeric="n" in "".join(flags), reverse="r" in "".join(flags))
+    specs = []
+    for word in (word for word in words if word not in flags):
+        if not (match := _KEY_OPTION.fullmatch(word)):
+            hint = "Hadoop ignores it, so write -nr or remove it" if word == "-rn" else "write -kF[.C][nr][,F[.C][nr]]"
+            raise UsageError(f"{name} holds {word!r}; {hint}")
+        first_field, first_char, first_flags, last_field, last_char, last_flags = match.groups("")
+        spec = KeySpec(int(first_field), int(first_char or 1), int(last_field or 0), int(last_char or 0), *default[4:])
+        if not (spec.first_field and spec.first_char):
+            raise UsageError(f"{name} holds {word!r}, but fields and characters count from 1")
+        own = first_flags + last_flags
+        specs.append(spec._replace(numeric="n" in own, reverse="r" in own) if own else spec)
+    return tuple(specs or [default] * bool(flags))

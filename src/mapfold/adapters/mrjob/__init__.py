@@ -1,0 +1,1 @@
+"""mrjob: a runner that drives the real MRJob classes."""

@@ -1,0 +1,159 @@
+"""How a task gets its job object. mrjob has two ways, and scripts rely on the one that they were written for.
+
+Its inline runner uses the class as the driver has it. Its other runners start the script again for each task.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, chdir, contextmanager
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
+from mrjob.job import MRJob
+
+from mapfold.errors import UsageError
+from mapfold.task.modules import is_users_own
+from mapfold.task.shipping import Shipment
+
+_ENVIRONMENT_READERS = frozenset({"jobconf_from_env", "environ", "getenv"})
+_MISSING = object()
+_classes_here: dict[int, type] = {}
+
+
+class ClassHere(NamedTuple):
+    """For tasks in the driver's own process, which then share its globals."""
+
+    identity: int
+
+    def load(self, arguments: list[str], restore: ExitStack) -> Any:
+        return _classes_here[self.identity](arguments)
+
+
+class ClassCopy(NamedTuple):
+    """It travels by value, with the globals that it uses."""
+
+    job_class: type
+    modules: Mapping[str, Mapping[str, Any]]  # What pickle and inspect will look for in the modules that define it.
+
+    def load(self, arguments: list[str], restore: ExitStack) -> Any:
+        for name, attributes in self.modules.items():
+            replace_items(vars(import_module(name)), attributes, restore)
+        return self.job_class(arguments)
+
+
+class Script(NamedTuple):
+    name: str  # In the task's folder.
+    origin: str
+    class_name: str
+    package: str | None
+    as_main: bool
+    home: str | None  # If it is to load as it did in the driver: from its own place, and with this current folder.
+
+    def load(self, arguments: list[str], restore: ExitStack) -> Any:
+        """Runs the script up to the point where it would start its job."""
+        module = ModuleType("__main__" if self.as_main else "__mrjob_task__")
+        is_at_home = self.home is not None and os.path.isdir(self.home) and os.path.exists(self.origin)
+        module.__file__, module.__package__ = self.origin if is_at_home else os.path.abspath(self.name), self.package
+        replace_items(sys.modules, {"__main__": module, module.__name__: module}, restore)
+        replace_items(vars(sys), {"argv": [self.name, *arguments]}, restore)
+        code = compile(Path(self.name).read_bytes(), self.origin, "exec", dont_inherit=True)
+        with chdir(self.home if self.home and is_at_home else "."), replacing(_stop, "execute", "make_runner"):
+            try:
+                exec(code, vars(module))
+            except _Started as started:
+                job = started.args[0]
+                if type(job).__qualname__ == self.class_name:
+                    return job if job._cl_args == arguments else type(job)(arguments)
+        job_class: Any = reduce(getattr, self.class_name.split("."), module)
+        return job_class(arguments)
+
+
+JobCode = ClassHere | ClassCopy | Script
+
+
+class _Started(BaseException):
+    pass
+
+
+def _stop(job: Any) -> None:
+    raise _Started(job)
+
+
+@contextmanager
+def replacing(method: Any, *names: str) -> Iterator[None]:
+    """Methods of MRJob, which offers no other way to bring a runner of one's own."""
+    originals = {name: vars(MRJob)[name] for name in names}
+    try:
+        for name in names:
+            setattr(MRJob, name, method)
+        yield
+    finally:
+        for name, original in originals.items():
+            setattr(MRJob, name, original)
+
+
+def replace_items(mapping: Any, items: Mapping[str, Any], restore: ExitStack) -> None:
+    for name, value in items.items():
+        if (before := mapping.get(name, _MISSING)) is _MISSING:
+            restore.callback(mapping.pop, name, None)
+        else:
+            restore.callback(mapping.__setitem__, name, before)
+        mapping[name] = value
+
+
+def code_for(job: Any, script_name: str, runs_here: bool, restore: ExitStack) -> JobCode:
+    """In the driver. The result is good until `restore` closes."""
+    job_class, module = type(job), sys.modules[type(job).__module__]
+    origin = os.path.abspath(job.mr_job_script())
+    # A driver in the job's own file must not run again. It is known by giving the job arguments of its own.
+    as_main = module.__name__ != "__main__" or job._cl_args == sys.argv[1:]
+    script = Script(script_name, origin, job_class.__qualname__, module.__package__, as_main, None)
+    if job.options.runner not in (None, "inline"):
+        return script
+    script = script._replace(home=os.getcwd())
+    if job.options.runner is None and _reads_environment(ast.parse(Path(origin).read_bytes())):
+        return script
+    if runs_here:
+        replace_items(_classes_here, {id(job_class): job_class}, restore)  # type: ignore[dict-item]
+        return ClassHere(id(job_class))
+    own = {base.__module__: sys.modules[base.__module__] for base in job_class.__mro__}
+    own = {name: found for name, found in own.items() if is_users_own(getattr(found, "__file__", os.__file__))}
+    for name in own.keys() - {"__main__", *cloudpickle.list_registry_pickle_by_value()}:
+        cloudpickle.register_pickle_by_value(own[name])
+        restore.callback(cloudpickle.unregister_pickle_by_value, own[name])
+    copy = ClassCopy(job_class, {name: _findable(found) for name, found in {module.__name__: module, **own}.items()})
+    try:
+        Shipment().pack_data(copy)
+    except UsageError:
+        return script  # It uses something such as an open connection, which each task must make for itself.
+    return copy
+
+
+def _findable(module: ModuleType) -> dict[str, Any]:
+    classes = {name: item for name, item in vars(module).items() if isinstance(item, type)}
+    return {"__file__": module.__file__} | {n: item for n, item in classes.items() if item.__module__ == module.__name__}
+
+
+def _reads_environment(node: ast.AST) -> bool:
+    """While it loads, which is too early to see a task's jobconf unless the script is run again."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        return _reads_environment(node.args)
+    if isinstance(node, ast.If) and "__name__" in ast.unparse(node.test):
+        return False
+    name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
+    return name in _ENVIRONMENT_READERS or any(map(_reads_environment, ast.iter_child_nodes(node)))
+
+
+def run_in_this_process(pickle_path: str, arguments: Sequence[str]) -> None:
+    """For a job that needs a process of its own. It reads standard input and writes standard output itself."""
+    code: JobCode = pickle.loads(Path(pickle_path).read_bytes())
+    code.load(list(arguments), ExitStack()).execute()

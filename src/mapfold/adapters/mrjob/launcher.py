@@ -1,0 +1,67 @@
+"""Runs a script as Python would, except that its jobs get mapfold's runner."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import dropwhile
+from typing import Any
+
+from mapfold.adapters.mrjob.code import replace_items, replacing
+from mapfold.adapters.mrjob.runner import Launch, Runner, StepFailed
+from mapfold.errors import MapfoldError, UsageError
+from mapfold.task.failures import is_engine_code
+
+
+def run_script(script: str, is_module: bool, arguments: Sequence[str], launch: Launch) -> int:
+    """Gives its exit status."""
+    folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(script))
+    with ExitStack() as restore:
+        replace_items(vars(sys), {"argv": [script, *arguments], "path": [folder, *sys.path]}, restore)
+        if not (_is_module(script) if is_module else os.path.isfile(script)):
+            raise UsageError(f"there is no {'module' if is_module else 'script'} called {script}")
+        restore.enter_context(replacing(lambda job: Runner(job, launch), "make_runner"))
+        # mrjob would import the runner that -r names only to ask for its name, and with it that one's libraries.
+        restore.enter_context(replacing(_runner_class, "_runner_class"))
+        # It would also log a failure, or under --quiet say nothing, and then exit. mapfold reports it instead.
+        logging.getLogger("mrjob.job").addFilter(_is_not_about_failure)
+        restore.callback(logging.getLogger("mrjob.job").removeFilter, _is_not_about_failure)
+        try:
+            if is_module:
+                runpy.run_module(script, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(os.path.abspath(script), run_name="__main__")
+        except SystemExit as ending:
+            if isinstance(ending.__context__, StepFailed) and ending.code == 1:
+                raise ending.__context__ from None
+            raise
+        except (MapfoldError, BrokenPipeError):
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = dropwhile(lambda frame: is_engine_code(frame.filename) or "runpy" in frame.filename, frames)
+            lines = [*traceback.format_list(list(own)), *traceback.format_exception_only(error)]
+            print("Traceback (most recent call last):\n", *lines, sep="", end="", file=sys.stderr)
+            return 1
+    return 0
+
+
+def _is_module(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def _runner_class(job: Any) -> type:
+    return Runner
+
+
+def _is_not_about_failure(record: logging.LogRecord) -> bool:
+    return not isinstance(sys.exception(), StepFailed)

@@ -1,0 +1,149 @@
+"""A mapper, combiner or reducer of mrjob's, as a step of a task."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import cloudpickle
+import mrjob
+
+import mapfold
+from mapfold.adapters.mrjob.code import replace_items
+from mapfold.adapters.mrjob.protocols import line_protocol
+from mapfold.adapters.mrjob.surroundings import StandIn, Surroundings
+from mapfold.kernel import native
+from mapfold.kernel.misuse import preview
+from mapfold.task.commands import Command, Tolerance
+from mapfold.task.context import context
+from mapfold.task.failures import failure_from
+from mapfold.task.inputs import Rejected
+from mapfold.task.reporter import Reporter
+
+# Which tasks start although they have no input. mrjob makes no such task unless there is no input at all, and a
+# job that sends every value to one key counts on its `reducer_final` running once.
+WhenEmpty = Literal["all", "first", "none"]
+
+_MRJOB = os.path.dirname(mrjob.__file__) + os.sep
+_EXAMPLES = _MRJOB + "examples" + os.sep
+_START = (
+    "import sys; from mapfold.adapters.mrjob.code import run_in_this_process as run; run(sys.argv[1], sys.argv[2:])"
+)
+_LOCK = "import fcntl; fcntl.flock(9, fcntl.LOCK_EX)"
+
+
+def _starts_empty(when_empty: WhenEmpty) -> bool:
+    return when_empty == "all" or (when_empty == "first" and not context().task)
+
+
+class InWorker(NamedTuple):
+    """The job's methods, called by the kernel."""
+
+    surroundings: Surroundings
+    when_empty: WhenEmpty
+    reads_input: bool  # Its records are the input's own lines, so the task can say where one is, and skip it.
+
+    def __call__(self, upstream: native.Stream) -> native.Stream:
+        phase = native.JobPhase(upstream)
+        if _starts_empty(self.when_empty) or phase.has_input():
+            try:
+                self._begin(phase, context().cleanup.enter_context(ExitStack()))
+            except Exception as error:
+                raise self._rejected(error, f"the start of {self.surroundings.description}") from error
+        return phase
+
+    def _begin(self, phase: native.JobPhase, restore: ExitStack) -> None:
+        surroundings, role = self.surroundings, self.surroundings.role
+        reporter, printed = Reporter(surroundings.reporting), list[bytes]()
+        restore.callback(reporter.finish)
+        replace_items(vars(sys), {"stderr": StandIn(reporter.write, 2)}, restore)
+        job = surroundings.enter(restore)
+        read, write = job.pick_protocols(surroundings.step, role)
+        step = job.steps()[surroundings.step]
+        replace_items(vars(sys), {"stdout": StandIn(printed.append)}, restore)
+        raw = partial(step["mapper_raw"], *job.options.args) if surroundings.is_raw else None
+        phase.begin(
+            line_protocol(read, "read"),
+            line_protocol(write, "write"),
+            step[role],
+            groups=role != "mapper",
+            before=_results(step[f"{role}_init"], raw),
+            after=_results(step[f"{role}_final"], restore.close),
+            printed=printed,
+            explain=partial(self._explain, phase),
+        )
+
+    def _explain(self, phase: native.JobPhase, error: Exception) -> BaseException:
+        during = self.surroundings.description
+        match phase.stage:
+            case "line" if self.reads_input:
+                return error
+            case "line":
+                return self._rejected(error, during, record=preview(phase.line))
+            case "key":
+                return self._rejected(error, during, key=preview(phase.key))
+        if self.surroundings.is_raw and phase.stage == "init":
+            return self._rejected(error, during)
+        return self._rejected(error, f"{self.surroundings.role}_{phase.stage} of step {self.surroundings.step + 1}")
+
+    def _rejected(self, error: Exception, during: str, record: str | None = None, key: str | None = None) -> Rejected:
+        failure = failure_from(error)
+        frames = [frame for frame in failure.frames if frame[0].startswith(_EXAMPLES) or not frame[0].startswith(_MRJOB)]
+        return Rejected(failure._replace(frames=frames, during=during, record=record, key=key))
+
+
+def _results(*functions: Callable[[], Any] | None) -> Iterator[Any]:
+    for function in filter(None, functions):
+        yield from function() or ()
+
+
+class Launcher(NamedTuple):
+    """How to start a job that needs a process of its own."""
+
+    shell: Sequence[str]
+    setup: Sequence[str]
+    script: Sequence[str] | None  # An interpreter of the user's choice, and the script's name.
+
+    def words(self, surroundings: Surroundings, folder: str, environment: dict[str, str]) -> list[str]:
+        path = surroundings.module_path(folder)
+        if self.script:
+            words, path = list(self.script), path[: -len(sys.path)]
+        else:
+            Path(folder, ".job.pickle").write_bytes(cloudpickle.dumps(surroundings.shared.code))
+            words = [sys.executable, "-c", _START, ".job.pickle"]
+            path = [*map(os.path.abspath, path), str(Path(mapfold.__file__).parents[1])]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), *path]))
+        words += surroundings.arguments()
+        if not self.setup:
+            return words
+        # Tasks share what was unpacked, so they take turns to set it up.
+        lock = shlex.quote(os.path.join(context().scratch, "setup.lock"))
+        lines = ["{", shlex.join([sys.executable, "-c", _LOCK]), *self.setup, f"}} </dev/null >&2 9>{lock}", 'exec "$@"']
+        return [*self.shell, "-c", "\n".join(lines), "setup", *words]
+
+
+class InProcess(NamedTuple):
+    """A command, a pre-filter, or a job that needs a process of its own."""
+
+    surroundings: Surroundings
+    when_empty: WhenEmpty
+    program: Sequence[str] | Launcher
+    tolerates: Tolerance = "nothing"
+
+    def __call__(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        surroundings, program = self.surroundings, self.program
+        if not ((first := next(blocks, b"")) or _starts_empty(self.when_empty)):
+            return
+        folder = surroundings.shared.contents.create()
+        environment = surroundings.environment(folder)
+        words = program.words(surroundings, folder, environment) if isinstance(program, Launcher) else program
+        role = "the pre-filter of " * (self.tolerates != "nothing") + surroundings.description
+        command = Command(words, role, folder, environment, surroundings.reporting, tolerates=self.tolerates)
+        yield from command._replace(is_ours=isinstance(program, Launcher)).run(chain([first], blocks))
