@@ -1,4 +1,4 @@
-"""The working folder that each task gets, with the job's files linked into it."""
+"""The working folder that each task gets, with the job's files in it."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mapfold.errors import InputError, UsageError
+from mapfold.sizes import MB
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.listing import list_files
 from mapfold.storage.reading import open_input
 from mapfold.storage.scratch import writing
 from mapfold.storage.urls import as_local_path, display_name, is_url
 from mapfold.task.context import context
+
+_LARGEST_COPIED = MB  # Tasks share one copy of a larger file.
 
 
 class Contents(NamedTuple):
@@ -33,6 +36,10 @@ class Contents(NamedTuple):
         with writing(task.scratch):
             folder = task.cleanup.enter_context(tempfile.TemporaryDirectory(dir=task.scratch, prefix="folder-"))
             for number, name in enumerate((*self.files, *self.archives)):
+                # Python looks for a script's neighbours beside its real file, so those must not be links.
+                if name in self.files and task.files[name].stat().st_size <= _LARGEST_COPIED:
+                    os.chmod(shutil.copyfile(task.files[name], Path(folder, name)), stat.S_IRWXU)
+                    continue
                 shared = Path(task.scratch, f"shipped-{number}")
                 if not shared.exists():
                     _install(task.files[name], shared, name, name in self.archives)

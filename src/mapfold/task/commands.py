@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from subprocess import Popen
-from typing import IO, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 from mapfold.errors import RecordError
 from mapfold.formats.line_blocks import whole_lines
@@ -25,6 +25,9 @@ from mapfold.task.inputs import Rejected
 from mapfold.task.launching import CannotStart, launch
 from mapfold.task.messages import Failure
 from mapfold.task.reporter import Reporter, Reporting
+
+# "no match" is grep's status of 1, which comes with no complaint.
+Tolerance = Literal["nothing", "no match", "anything"]
 
 _BUFFER = 128 * KB
 _LONGEST_SHOWN = 120
@@ -37,7 +40,8 @@ class Command(NamedTuple):
     environment: Mapping[str, str]
     reporting: Reporting = Reporting()
     cr_ends_lines: bool = False
-    may_fail: bool = False
+    tolerates: Tolerance = "nothing"
+    is_ours: bool = False  # Its words would mean nothing to the user.
     diagnose: Callable[[Sequence[str]], str] | None = None  # From the last lines of standard error, more to say.
 
     def run(self, data: Iterable[bytes]) -> Iterator[bytes]:
@@ -50,8 +54,8 @@ class Command(NamedTuple):
     def failure(self, what_happened: str) -> Rejected:
         """It names no record, since the one last sent need not be the one that the program had reached."""
         shown = shlex.join(self.words)
-        shown = shown[:_LONGEST_SHOWN] + "..." * (len(shown) > _LONGEST_SHOWN)
-        return Rejected(Failure("user", "CommandFailed", f"{self.role} `{shown}` {what_happened}"))
+        shown = "" if self.is_ours else f" `{shown[:_LONGEST_SHOWN]}{'...' * (len(shown) > _LONGEST_SHOWN)}`"
+        return Rejected(Failure("user", "CommandFailed", f"{self.role}{shown} {what_happened}"))
 
     def _exchange(self, buffers: Iterator[bytes]) -> Iterator[bytes]:
         task, reporter = context(), Reporter(self.reporting)
@@ -67,8 +71,10 @@ class Command(NamedTuple):
             elif data:
                 reporter.write(data)
         reporter.finish()
-        if process.wait() and not self.may_fail:
-            raise self.failure(self._ending(process.returncode, list(reporter.last_lines)))
+        status = process.wait()
+        found_nothing = self.tolerates == "no match" and status == 1 and not reporter.last_lines
+        if status and not (found_nothing or self.tolerates == "anything"):
+            raise self.failure(self._ending(status, list(reporter.last_lines)))
         deque(buffers, 0)  # What it left unread still counts, and may still fail, however soon it stopped.
 
     def _ending(self, status: int, last_lines: list[str]) -> str:

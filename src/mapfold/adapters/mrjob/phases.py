@@ -108,7 +108,7 @@ class Launcher(NamedTuple):
     """How to start a job that needs a process of its own."""
 
     shell: Sequence[str]
-    setup: Sequence[str]
+    setup: Sequence[str]  # Shell commands, which may use $task_folder.
     script: Sequence[str] | None  # An interpreter of the user's choice, and the script's name.
 
     def words(self, surroundings: Surroundings, folder: str, environment: dict[str, str]) -> list[str]:
@@ -125,7 +125,8 @@ class Launcher(NamedTuple):
             return words
         # Tasks share what was unpacked, so they take turns to set it up.
         lock = shlex.quote(os.path.join(context().scratch, "setup.lock"))
-        lines = ["{", shlex.join([sys.executable, "-c", _LOCK]), *self.setup, f"}} </dev/null >&2 9>{lock}", 'exec "$@"']
+        in_turn = ["{", shlex.join([sys.executable, "-c", _LOCK]), *self.setup, f"}} </dev/null >&2 9>{lock}"]
+        lines = ["task_folder=$PWD", *in_turn, 'cd "$task_folder"', 'exec "$@"']
         return [*self.shell, "-c", "\n".join(lines), "setup", *words]
 
 

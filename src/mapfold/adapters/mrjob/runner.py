@@ -73,9 +73,7 @@ class Runner(MRJobRunner):  # type: ignore[misc]
         # The section of mrjob.conf. A cluster's may hold commands that were never meant for this machine.
         self.alias = "local" if self._is_for_hadoop else job.options.runner or "inline"
         self._result: JobResult | None = None
-        options = job._runner_kwargs()
-        options.pop("mrjob_cls", None)
-        super().__init__(**options)
+        super().__init__(**job._runner_kwargs())
         for name in ("hadoop_extra_args", "sort_bin"):
             if self._opts[name]:
                 raise UsageError(f"mapfold cannot honour mrjob's option {name}; leave it out")
@@ -155,7 +153,7 @@ class Runner(MRJobRunner):  # type: ignore[misc]
             # Their workers may not see this machine's temporary folder.
             os.mkdir(self._output_dir)
             with Path(self._output_dir, "part-00000").open("wb") as part:
-                return Dataset(last).write_stream(part, BlockOutput() if not ending.steps else ending.format)
+                return Dataset(last).write_stream(part, ending.format if ending.steps else BlockOutput())
         if not is_url(self._output_dir) and os.path.isdir(folder := as_local_path(self._output_dir)):
             overwrite = overwrite or not os.listdir(folder)  # Drivers often make the folder first.
         parts = Dataset(last).write(self._output_dir, ending.format, overwrite, lazy=True, empty_parts=ending.has_parts)
@@ -208,7 +206,7 @@ class Runner(MRJobRunner):  # type: ignore[misc]
         return Translation(shared, launcher, needs_process, sorts_values, self._partitioner, input_format, partitions)
 
     def _setup_word(self, token: str | dict[str, Any]) -> str:
-        return token if isinstance(token, str) else '"$mapreduce_job_local_dir$job_local_dir"'[:0] + f'"$TASK_FOLDER"/{shlex.quote(self._shipped(token))}'
+        return token if isinstance(token, str) else f'"$task_folder"/{shlex.quote(self._shipped(token))}'
 
     def _shipped(self, file: dict[str, Any]) -> str:
         """Its name in a task's folder."""

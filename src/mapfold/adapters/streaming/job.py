@@ -6,6 +6,7 @@ import argparse
 import glob
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -195,9 +196,11 @@ class StreamingJob:
                 words[place] = name
             elif os.path.dirname(os.path.normpath(word)) and os.path.isfile(word):
                 words[place] = self._nested_file(word, is_program=not place)
-            for part in map(os.path.normpath, re.split(r"""[\s|;&<'"]+""", word)):
-                if os.sep not in part and part not in self._packing.side_files and os.path.isfile(part):
-                    self._packing.add(part, part)
+            for part in re.split(r"""[\s|;&<'"]+""", word):
+                name = os.path.normpath(part)
+                is_new = os.sep not in name and name not in self._packing.side_files and os.path.isfile(name)
+                if is_new and (name != part or not shutil.which(name)):  # A file called `sort` is not the program.
+                    self._packing.add(name, name)
         return words
 
     def _nested_file(self, path: str, is_program: bool) -> str:

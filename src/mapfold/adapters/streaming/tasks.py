@@ -61,7 +61,7 @@ class StreamingCommand(NamedTuple):
             environment,
             surroundings.reporting,
             cr_ends_lines=True,
-            may_fail=surroundings.may_fail,
+            tolerates="anything" if surroundings.may_fail else "nothing",
             diagnose=partial(self._diagnose, folder, environment, properties),
         )
         if first := next(blocks, b""):
