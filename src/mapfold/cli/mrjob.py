@@ -28,7 +28,9 @@ def main(arguments: list[str]) -> int:
     add("--overwrite", action="store_true", help="replace an earlier job's output, once the new one is complete")
     add("-q", "--quiet", action="store_true", help="show no progress and no summary")
     add("--split-size", metavar="SIZE", help="input for each map task (default: by the input's size)")
-    add("--partitions", type=int, metavar="N", help="reducers, unless jobconf names them (default: by the input's size)")
+    add(
+        "--partitions", type=int, metavar="N", help="reducers, unless jobconf names them (default: by the input's size)"
+    )
     add("--seed", type=int, metavar="N", help="for each task's random numbers (default: new ones in each run)")
     add_engine_options(parser)
     given = parser.parse_args(arguments)

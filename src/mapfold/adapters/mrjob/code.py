@@ -140,7 +140,9 @@ def code_for(job: Any, script_name: str, runs_here: bool, restore: ExitStack) ->
 
 def _findable(module: ModuleType) -> dict[str, Any]:
     classes = {name: item for name, item in vars(module).items() if isinstance(item, type)}
-    return {"__file__": module.__file__} | {n: item for n, item in classes.items() if item.__module__ == module.__name__}
+    return {"__file__": module.__file__} | {
+        n: item for n, item in classes.items() if item.__module__ == module.__name__
+    }
 
 
 def _reads_environment(node: ast.AST) -> bool:

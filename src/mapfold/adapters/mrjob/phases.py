@@ -95,7 +95,9 @@ class InWorker(NamedTuple):
 
     def _rejected(self, error: Exception, during: str, record: str | None = None, key: str | None = None) -> Rejected:
         failure = failure_from(error)
-        frames = [frame for frame in failure.frames if frame[0].startswith(_EXAMPLES) or not frame[0].startswith(_MRJOB)]
+        frames = [
+            frame for frame in failure.frames if frame[0].startswith(_EXAMPLES) or not frame[0].startswith(_MRJOB)
+        ]
         return Rejected(failure._replace(frames=frames, during=during, record=record, key=key))
 
 

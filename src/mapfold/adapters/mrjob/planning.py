@@ -81,7 +81,9 @@ class Translation(NamedTuple):
 
     def _shuffle(self, properties: Properties) -> tuple[LineShuffle, bool]:
         """Also gives whether the job asks for Hadoop's own way of dividing and ordering keys."""
-        cut = replace(cut_by(properties, "map", properties.separator("stream.reduce.input.field.separator")), pads=False)
+        cut = replace(
+            cut_by(properties, "map", properties.separator("stream.reduce.input.field.separator")), pads=False
+        )
         partitioner = self.partitioner or "KeyFieldBasedPartitioner" * self.sorts_values
         hadoops = with_classes(cut, properties, partitioner)
         usual = LineShuffle(key_fields=2, partition_by=(KeySpec(last_field=1),)) if self.sorts_values else LineShuffle()
@@ -95,7 +97,9 @@ class Translation(NamedTuple):
         surroundings = Surroundings(self.shared, number, role, step.jobconf, is_raw)
 
         def then(function: InProcess | InWorker, label: str) -> logical.Node:
-            return logical.PerRecord(node, Step("stream" if isinstance(function, InWorker) else "map_partitions", function, label))
+            return logical.PerRecord(
+                node, Step("stream" if isinstance(function, InWorker) else "map_partitions", function, label)
+            )
 
         label = f"run {surroundings.description}"
         if phase["type"] == "command":
