@@ -19,6 +19,8 @@ COMMANDS = {
     "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",
     "check": "test whether the answer depends on the combiner or the splits",
+    "mrjob": "run a script that was written for mrjob",
+    "streaming": "run a Hadoop Streaming command",
 }
 FAILED, BAD_USAGE = 1, 2
 
