@@ -21,6 +21,7 @@ from mapfold.task.program import Combining, CountRecords, Grouping, Hooks, How, 
 from mapfold.writes import Writes
 
 if TYPE_CHECKING:
+    from mapfold.task.piping import Words
     from mapfold.snapshots.taking import Snapshot
 
 T_co = TypeVar("T_co", covariant=True)
@@ -48,6 +49,19 @@ class Dataset(Writes, Generic[T_co]):
     def map_partitions(self, function: Callable[[Iterator[T_co]], Iterable[U]]) -> Dataset[U]:
         """Calls the function once in each task, with an iterator over that task's records."""
         return self._then("map_partitions", function)
+
+    def pipe(self, command: Words, *, env: Mapping[str, str] | None = None, as_bytes: bool = False) -> Dataset[Any]:
+        """Runs a program in each task. It reads the records as lines, and the lines that it writes are the new ones.
+
+        Args:
+            command: A list of words, or text to split as a shell would. No shell is used.
+            env: More environment variables.
+            as_bytes: Give the lines as bytes, instead of decoding them as UTF-8.
+        """
+        from mapfold.task.piping import pipe_steps
+
+        encode, run = pipe_steps(command, env, as_bytes)
+        return self._with(encode)._with(run)
 
     def map_values(self, function: Callable[[Any], Any]) -> Dataset[tuple[Any, Any]]:
         """`(key, function(value))` from each pair. Unlike `map`, it lets the planner rely on the keys."""
