@@ -21,8 +21,8 @@ from mapfold.task.program import Combining, CountRecords, Grouping, Hooks, How, 
 from mapfold.writes import Writes
 
 if TYPE_CHECKING:
-    from mapfold.task.piping import Words
     from mapfold.snapshots.taking import Snapshot
+    from mapfold.task.piping import Words
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")

@@ -48,28 +48,36 @@ inline void append_text_order(Buffer& out, Span field) {
     out.append("\0", 2);
 }
 
-// A number is a minus, digits and a fraction, each optional, of any length. What follows it is ignored.
+// A number is a minus, digits and a fraction, each optional, of any length.
+//
+// Hadoop orders equal whole numbers by one more signed byte: the next, or at the field's end its first. So 007 is
+// before 7, and words go by their first letters. It takes 7.0 to equal both, which no order can, so here that is 7.
 inline void append_number_order(Buffer& out, Span field) {
     const uint8_t *at = field.data, *end = at + field.size;
+    const auto take = [&](uint8_t byte) { return at < end && *at == byte && ++at; };
     const auto digits = [&] {
         const uint8_t* start = at;
         while (at < end && uint8_t(*at - '0') < 10) ++at;
         return Span{start, size_t(at - start)};
     };
-    const bool negative = at < end && *at == '-';
-    for (at += negative; at < end && *at == '0';) ++at;
+    const bool has_minus = take('-');
+    while (take('0')) continue;
     const Span whole = digits();
-    Span fraction{at, 0};
-    if (at < end && *at++ == '.') fraction = digits();
+    const bool has_point = take('.');
+    Span fraction = digits();
     while (fraction.size && fraction.data[fraction.size - 1] == '0') --fraction.size;
-    if (!whole.size && !fraction.size) return out.push(2);
-    out.push(negative ? 1 : 3);
+    const bool negative = has_minus && (whole.size || fraction.size);
+    const uint8_t usual_first = negative ? '-' : whole.size ? *whole.data : '0';
+    const uint8_t tie_break = at < end ? *at : has_point || has_minus ? usual_first : *field.data;
+
+    out.push(negative ? 1 : 2);
     const size_t start = out.size;
     out.push(uint8_t(std::min<size_t>(whole.size, 255)));
     for (int shift = 24; whole.size >= 255 && shift >= 0; shift -= 8) out.push(uint8_t(whole.size >> shift));
     out.append(whole.data, whole.size);
     out.append(fraction.data, fraction.size);
     out.push(0);
+    if (!fraction.size) out.push(tie_break ^ 0x80);
     if (negative) out.invert_from(start);
 }
 

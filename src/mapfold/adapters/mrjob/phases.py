@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -43,7 +44,8 @@ def _starts_empty(when_empty: WhenEmpty) -> bool:
     return when_empty == "all" or (when_empty == "first" and not context().task)
 
 
-class InWorker(NamedTuple):
+@dataclass(frozen=True)
+class InWorker:
     """The job's methods, called by the kernel."""
 
     surroundings: Surroundings
@@ -132,7 +134,8 @@ class Launcher(NamedTuple):
         return [*self.shell, "-c", "\n".join(lines), "setup", *words]
 
 
-class InProcess(NamedTuple):
+@dataclass(frozen=True)
+class InProcess:
     """A command, a pre-filter, or a job that needs a process of its own."""
 
     surroundings: Surroundings

@@ -24,7 +24,7 @@ def line_protocol(method: Callable[..., Any], name: Literal["read", "write"]) ->
     helper = "_loads" if name == "read" else "_dumps"
     for prefix, notation in _NOTATIONS.items():
         for stock in (getattr(protocol, f"{prefix}Protocol"), getattr(protocol, f"{prefix}ValueProtocol")):
-            used = [(method, getattr(stock, name))]
+            used: list[tuple[Any, Any]] = [(method, getattr(stock, name))]
             used += [(getattr(owner, helper, None), getattr(stock, helper))] if hasattr(stock, helper) else []
             if all(getattr(got, "__func__", None) is own and own.__module__ == protocol.__name__ for got, own in used):
                 return LineProtocol(method, notation, has_key="Value" not in stock.__name__)

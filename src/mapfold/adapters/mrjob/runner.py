@@ -54,7 +54,8 @@ class Launch(NamedTuple):
 class StepFailed(JobError, StepFailedException):  # type: ignore[misc]
     def __init__(self, error: JobError) -> None:
         StepFailedException.__init__(self, str(error))
-        vars(self).update(vars(error))
+        self.error_type, self.path, self.line = error.error_type, error.path, error.line
+        self.record, self.key = error.record, error.key
 
     def __str__(self) -> str:
         return str(self.reason)

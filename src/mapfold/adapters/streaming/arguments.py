@@ -23,9 +23,9 @@ def add_streaming_options(parser: argparse.ArgumentParser) -> None:
     def add(flags: str, metavar: str | None, help: str, **more: Any) -> None:
         names = flags.split()
         more |= {"metavar": metavar} if metavar else {"action": "store_true"}
-        dest = group.add_argument(*names, help=help, **more).dest
+        more["dest"] = group.add_argument(*names, help=help, **more).dest
         # Hadoop takes two dashes too.
-        group.add_argument(*(f"-{name}" for name in names), help=argparse.SUPPRESS, **more | {"dest": dest})
+        group.add_argument(*(f"-{name}" for name in names), help=argparse.SUPPRESS, **more)
 
     several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
     add("-input", "PATH", "files, folders or globs", **several)

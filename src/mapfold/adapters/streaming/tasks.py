@@ -7,6 +7,7 @@ import re
 import subprocess
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -38,7 +39,8 @@ class Surroundings(NamedTuple):
     may_fail: bool
 
 
-class StreamingCommand(NamedTuple):
+@dataclass(frozen=True)
+class StreamingCommand:
     role: Role
     words: Sequence[str]
     variables: Mapping[str, str]
