@@ -4,7 +4,7 @@ import shlex
 import sys
 from functools import partial
 
-from measure import JOBS, MAPFOLD, compare, digest_in_order, show
+from measure import JOBS, MAPFOLD, compare, digest_in_any_order, digest_in_order, show
 
 WORDS = "awk '{for (i = 1; i <= NF; i++) print $i \"\\t1\"}'"
 # Keys are joined to "", or awk would compare those that look like numbers by value.
@@ -40,8 +40,9 @@ def streaming(options):
 
     contenders = {
         "mapfold streaming": ours,
-        "mapfold streaming, with -combiner": [*ours, "-combiner", TOTALS],
+        "mapfold streaming -numReduceTasks 2": [*ours, "-numReduceTasks", 2],
+        "mapfold streaming -combiner": [*ours, "-combiner", TOTALS],
         "the pipeline, with sort": shell("sort"),
         "the pipeline, with sort -S 4G --parallel 2": shell("sort -S 4G --parallel 2"),
     }
-    show("words, with awk", compare(contenders, output, options.rounds, digest_in_order), "mapfold streaming")
+    show("words, with awk", compare(contenders, output, options.rounds, digest_in_any_order), "mapfold streaming")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import random
@@ -15,7 +16,7 @@ from mrjob.compat import translate_jobconf, translate_jobconf_for_all_versions
 from mrjob.conf import combine_local_envs
 
 from mapfold.adapters.folder import Contents, copy_input
-from mapfold.adapters.mrjob.code import JobCode, Script, replace_items
+from mapfold.adapters.mrjob.code import ClassHere, JobCode, Script, replace_items
 from mapfold.formats.files import FilePiece
 from mapfold.storage.reading import codec_of
 from mapfold.storage.urls import is_url
@@ -76,6 +77,8 @@ class Surroundings(NamedTuple):
 
     def enter(self, restore: ExitStack) -> Any:
         """Makes this process the task's, until `restore` closes, and gives the job object."""
+        if not isinstance(self.shared.code, ClassHere):
+            gc.collect()  # The last task's job is held by cycles, and may have loaded a great deal.
         folder = self.shared.contents.create()
         replace_items(os.environ, dict(self.environment(folder).items() - os.environ.items()), restore)
         replace_items(vars(sys), {"path": self.module_path(folder)}, restore)
