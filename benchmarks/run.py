@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import adapters
 import clusters
 import hadoop_files
 import local
@@ -20,6 +21,8 @@ SUITES = {
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
+    "mrjob": adapters.mrjob,
+    "streaming": adapters.streaming,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,
