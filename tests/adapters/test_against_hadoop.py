@@ -102,7 +102,7 @@ def test_key_order_and_ties(hadoop, options, separator):
     check_order(hadoop, options, separator, keys)
 
 
-@pytest.mark.parametrize("options", ["-n", "-k1,1n -k2,2nr", "-k3nr -k1,1", "-nr -k2,2 -k3,3"])
+@pytest.mark.parametrize("options", ["-k1,1n", "-k1,1n -k2,2nr", "-k3nr -k1,1", "-nr -k2,2 -k3,3"])
 def test_order_of_decimals(hadoop, options):
     check_order(hadoop, options, ",", random_numbers(options, 2000))
 
