@@ -17,6 +17,12 @@ cdef enum Notation:
     PICKLE_NOTATION
 
 cdef tuple NOTATIONS = (None, "bytes", "text", "json", "repr", "pickle")
+cdef size_t PHASE_BLOCK = 4096
+
+
+cdef inline int append_bytes(Buffer* out, bytes data) except -1:
+    out.append(bytes_of(data), PyBytes_GET_SIZE(data))
+    return 0
 
 
 cdef inline str decode_line(const uint8_t* data, size_t size):
@@ -33,7 +39,6 @@ cdef class LineProtocol:
     cdef bint has_key
     cdef object key, value  # Of the line last read.
     cdef bytes raw_key
-    cdef Buffer line
 
     def __init__(self, function, notation=None, bint has_key=True):
         self.function = function
@@ -70,28 +75,29 @@ cdef class LineProtocol:
             return item
         return self.function.__self__._loads(to_bytes(data, size)) if self.has_key else self.function(data[:size])[1]
 
-    cdef bytes write(self, key, value):
-        self.line.size = 0
-        if not (self.dump_key(key) and self.dump(value)):
+    cdef int write(self, Buffer* out, key, value) except -1:
+        cdef size_t start = out.size
+        if not (self.dump_key(out, key) and self.dump(out, value)):
+            out.size = start
             mark_user_code(True)
             line = self.function(key, value)
             mark_user_code(False)
-            return line + b"\n" if type(line) is bytes else b"".join((memoryview(line), b"\n"))
-        self.line.push(c'\n')
-        return to_bytes(self.line.data, self.line.size)
+            append_bytes(out, line if type(line) is bytes else bytes(memoryview(line)))
+        out.push(c'\n')
+        return 0
 
-    cdef inline bint dump_key(self, key) except -1:
+    cdef inline bint dump_key(self, Buffer* out, key) except -1:
         if not self.has_key:
             return True
-        if not self.dump(key):
+        if not self.dump(out, key):
             return False
-        self.line.push(c'\t')
+        out.push(c'\t')
         return True
 
-    cdef bint dump(self, item) except -1:
+    cdef bint dump(self, Buffer* out, item) except -1:
         cdef bytes encoded
         if self.notation == JSON_NOTATION:
-            return append_json(self.line, item, 0)
+            return append_json(out[0], item, 0)
         if self.notation == BYTES_NOTATION and type(item) is bytes:
             encoded = item
         elif self.notation == TEXT_NOTATION and type(item) is str:
@@ -102,7 +108,7 @@ cdef class LineProtocol:
             encoded = (<bytes>plain_pickle(item)).decode("latin-1").encode("unicode_escape")
         else:
             return False
-        self.line.append(bytes_of(encoded), len(encoded))
+        append_bytes(out, encoded)
         return True
 
 
@@ -131,6 +137,7 @@ cdef class JobPhase(Stream):
     cdef list printed
     cdef bint groups, holds_pair, in_group, input_has_ended, has_ended
     cdef uint64_t group
+    cdef Buffer out
     cdef bytes block
     cdef const uint8_t* at
     cdef const uint8_t* end
@@ -189,9 +196,20 @@ cdef class JobPhase(Stream):
         self.reader.read(self.line_start, size)
         return True
 
+    cdef inline bint skip_repeated_line(self) noexcept:
+        """Passes a copy of the last line, such as a count's, if the reader's pair can serve for it too."""
+        cdef size_t size = self.at - self.line_start
+        if self.reader.notation == CUSTOM_NOTATION or self.reader.key is not self.key or type(self.reader.value) is not int:
+            return False
+        if size > <size_t>(self.end - self.at) or compare_bytes(self.at, size, self.line_start, size):
+            return False
+        self.line_start = self.at
+        self.at += size
+        return True
+
     cdef bint take_value(self) except -1:
         """Leaves the group's next value in the reader."""
-        if self.in_group and not self.holds_pair:
+        if self.in_group and not self.holds_pair and not self.skip_repeated_line():
             mark_user_code(False)
             try:
                 self.holds_pair = self.read_pair()
@@ -224,9 +242,11 @@ cdef class JobPhase(Stream):
         values.phase, values.group = self, self.group
         return values
 
-    cdef object next_line(self):
+    cdef object next_block(self):
+        """A record's output is all passed on before the next is pulled, so that it can be taken back."""
         cdef PyObject* sent
         cdef PySendResult outcome
+        self.out.size = 0
         while not self.has_ended:
             if self.results is not None:
                 mark_user_code(True)
@@ -234,30 +254,35 @@ cdef class JobPhase(Stream):
                 mark_user_code(False)
                 pair = <object>sent
                 Py_DECREF(pair)
+                if self.printed:
+                    append_bytes(&self.out, b"".join(self.printed))
+                    self.printed.clear()
                 if outcome == PYGEN_NEXT:
                     key, value = pair
-                    line = self.writer.write(key, value)
-                    return self.take_printed(line) if self.printed else line
-                self.results = None
-                self.has_ended = self.after is None
-                if self.printed and self.printed[len(self.printed) - 1].endswith(b"\n"):
-                    return self.take_printed(b"")
+                    self.writer.write(&self.out, key, value)
+                else:
+                    self.results = None
+                    self.has_ended = self.after is None
+                if self.has_whole_lines() and (self.out.size >= PHASE_BLOCK or (outcome != PYGEN_NEXT and self.at == self.end)):
+                    break
             elif (argument := self.next_argument()) is END:
                 self.stage = "final"
                 self.results, self.after = iter(self.after), None
             else:
                 mark_user_code(True)
                 self.results = iter(self.function(self.key, argument) or ())
-        return self.take_printed(b"\n") if self.printed else END
+        if not self.out.size:
+            return END
+        if not self.has_whole_lines():
+            self.out.push(c'\n')
+        return to_bytes(self.out.data, self.out.size)
 
-    cdef bytes take_printed(self, bytes rest):
-        block = b"".join(self.printed) + rest
-        self.printed.clear()
-        return block
+    cdef inline bint has_whole_lines(self) noexcept:
+        return self.out.size and self.out.data[self.out.size - 1] == c'\n'
 
     cdef object pull(self):
         try:
-            return self.next_line()
+            return self.next_block()
         except Exception as error:
             if self.upstream_failure is not None:
                 raise self.upstream_failure

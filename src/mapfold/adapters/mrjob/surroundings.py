@@ -9,6 +9,7 @@ import random
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, chdir
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -78,7 +79,7 @@ class Surroundings(NamedTuple):
     def enter(self, restore: ExitStack) -> Any:
         """Makes this process the task's, until `restore` closes, and gives the job object."""
         if not isinstance(self.shared.code, ClassHere):
-            gc.collect()  # The last task's job is held by cycles, and may have loaded a great deal.
+            _collect_garbage()
         folder = self.shared.contents.create()
         replace_items(os.environ, dict(self.environment(folder).items() - os.environ.items()), restore)
         replace_items(vars(sys), {"path": self.module_path(folder)}, restore)
@@ -150,6 +151,17 @@ class StandIn(io.TextIOBase):
 
 def counter_prefix(step: int) -> str:
     return f"step {step + 1}{SEPARATOR}"
+
+
+def _collect_garbage() -> None:
+    """The last task's job is held by cycles, and may have loaded a great deal."""
+    gc.collect()
+    _spare_later_collections()
+
+
+@cache
+def _spare_later_collections() -> None:
+    gc.freeze()  # mrjob and its imports are here to stay.
 
 
 def _forget_modules(known: set[str], folder: str, all_own: bool) -> None:
