@@ -10,7 +10,7 @@ import pytest
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("page", ["joins.md", "iteration.md"])
+@pytest.mark.parametrize("page", ["joins.md", "iteration.md", "streaming.md"])
 def test_the_examples_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
     (tmp_path / "logs").mkdir()

@@ -387,3 +387,18 @@ def test_a_script_that_raises_shows_its_own_traceback(ours):
 def test_the_command_runs_a_module_on_standard_input(cli):
     done = cli("mrjob", "--workers", 1, "-m", "mrjob.examples.mr_word_freq_count", "-q", stdin="b a b")
     assert (done.returncode, done.stdout, done.stderr) == (0, '"a"\t1\n"b"\t2\n', "")
+
+
+@pytest.mark.integration
+def test_a_failed_job_can_be_resumed(cli):
+    script = write_script(f"""
+        class Job(MRJob):
+            def reducer(self, _, lines):
+                open({os.path.abspath("mended")!r}).close()
+                yield "lines", len(list(lines))
+    """)
+    arguments = ("mrjob", "--resume", "--workers", 1, script, "in.txt", "-o", "out", "--cat-output")
+    assert cli(*arguments).returncode == 1
+    Path("mended").touch()
+    done = cli(*arguments)
+    assert done.stdout == '"lines"\t%d\n' % (TEXT.count(b"\n") + 1) and "resumed   1 task" in done.stderr
