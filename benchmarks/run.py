@@ -9,7 +9,9 @@ from pathlib import Path
 import adapters
 import clusters
 import hadoop_files
+import image_bundles
 import local
+import text_formats
 from make_data import DICTIONARY
 
 SUITES = {
@@ -18,11 +20,16 @@ SUITES = {
     "scaling": local.scaling,
     "memory": local.memory,
     "faults": local.faults,
+    "csv": text_formats.read_csv,
+    "jsonl": text_formats.read_jsonl,
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
     "mrjob": adapters.mrjob,
     "streaming": adapters.streaming,
+    "thumbnails": image_bundles.thumbnails,
+    "culling": image_bundles.culling,
+    "image-memory": image_bundles.memory,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,

@@ -21,6 +21,7 @@ COMMANDS = {
     "check": "test whether the answer depends on the combiner or the splits",
     "mrjob": "run a script that was written for mrjob",
     "streaming": "run a Hadoop Streaming command",
+    "images": "bundle, inspect, shrink and download images",
 }
 FAILED, BAD_USAGE = 1, 2
 

@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from mapfold.errors import UsageError
 from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable, default_split_size
@@ -32,6 +32,7 @@ class InputFormat(ABC):
     splittable: bool = False
     one_record_per_line: bool = False
     lines_stand_alone: bool = False  # Any run of whole lines can be read without knowing its offset in the file.
+    most_shares: int = sys.maxsize  # Tasks for one compressed file, if passing over its start is slow for the format.
     finds_damage: bool = False  # It can raise DamagedFile for one range of a file and not for another.
 
     @abstractmethod
@@ -57,7 +58,7 @@ class InputFormat(ABC):
         kind = FilePiece
         if codec := codec_of(file):
             if not (codec.has_blocks and self.lines_stand_alone):
-                return _cut_compressed(self, file, min(count, codec.max_pieces))
+                return _cut_compressed(self, file, min(count, codec.max_pieces, self.most_shares))
             count = min(count, file.size // _SMALLEST_BZIP2_PIECE)
             if count < 2:
                 return [FilePiece(self, file)]
@@ -213,4 +214,22 @@ def _pack(pieces: Iterable[FilePiece], split_size: int) -> list[Split]:
             filled = 0
         splits[-1].append(piece)
         filled += cost
-    return [tuple(split) for split in splits]
+    return [_WholeFiles(split) if _are_whole_and_alike(split) else tuple(split) for split in splits]
+
+
+def _are_whole_and_alike(pieces: list[FilePiece]) -> bool:
+    return len(pieces) > 1 and all(
+        type(piece) is FilePiece and piece.format is pieces[0].format and not piece.start and piece.end is None
+        for piece in pieces
+    )
+
+
+class _WholeFiles(tuple[FilePiece, ...]):
+    """Travels as plain data, which the driver pickles and digests several times as fast as thousands of objects."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _whole_files, (self[0].format, [tuple(piece.file) for piece in self])
+
+
+def _whole_files(format: InputFormat, files: list[tuple[Any, ...]]) -> Split:
+    return tuple(FilePiece(format, InputFile._make(file)) for file in files)
