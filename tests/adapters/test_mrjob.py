@@ -375,7 +375,7 @@ def test_a_reducer_cannot_swallow_a_line_that_does_not_parse(ours):
 def test_a_broken_pre_filter_fails_but_one_that_matches_nothing_does_not(ours):
     body = "class Job(MRJob):\n    def mapper_pre_filter(self):\n        return {!r}\n"
     assert ours(write_script(body.format("grep nowhere")), "in.txt") == b""
-    with pytest.raises(mf.JobError, match="the pre-filter of the mapper of step 1 .* status 127"):
+    with pytest.raises(mf.JobError, match=r"the pre-filter of the mapper of step 1 .* status 127"):
         ours(write_script(body.format("no-such-filter")), "in.txt")
 
 
@@ -401,4 +401,5 @@ def test_a_failed_job_can_be_resumed(cli):
     assert cli(*arguments).returncode == 1
     Path("mended").touch()
     done = cli(*arguments)
-    assert done.stdout == '"lines"\t%d\n' % (TEXT.count(b"\n") + 1) and "resumed   1 task" in done.stderr
+    lines = TEXT.count(b"\n") + 1
+    assert done.stdout == f'"lines"\t{lines}\n' and "resumed   1 task" in done.stderr

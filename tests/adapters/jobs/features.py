@@ -1,5 +1,7 @@
 """A job for each of mrjob's features. $JOB names the one to run. No result depends on the number of tasks."""
 
+# ruff: noqa: RUF012
+
 import os
 import sys
 from dataclasses import dataclass
