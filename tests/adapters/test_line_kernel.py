@@ -28,7 +28,7 @@ ITEMS = st.recursive(
 )
 FRAGMENTS = [
     *b'[ ] { } ( ) , , : " " \' \\ \\u \\n \\/ \\ud83d \\ude00 00e9'.split(),
-    *b'- + 0 1 12 . e E _ null None true True NaN a'.split(),
+    *b"- + 0 1 12 . e E _ null None true True NaN a".split(),
     *(b" ", b"\t", b"\r", b"\0", b"\xff", "é".encode(), b"9" * 19, b'"a"', b"[1, 2]", b"1e999"),
 ]
 
