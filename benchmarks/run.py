@@ -8,9 +8,12 @@ from pathlib import Path
 
 import adapters
 import clusters
+import growth
 import hadoop_files
 import image_bundles
+import joins
 import local
+import loops
 import text_formats
 from make_data import DICTIONARY
 
@@ -27,6 +30,16 @@ SUITES = {
     "compressed": hadoop_files.compressed,
     "mrjob": adapters.mrjob,
     "streaming": adapters.streaming,
+    "join": joins.join,
+    "broadcast": joins.broadcast,
+    "hot-key": joins.hot_key,
+    "rules": joins.rules,
+    "pagerank": loops.pagerank,
+    "pagerank-peers": loops.pagerank_peers,
+    "rounds": loops.empty_rounds,
+    "snapshots": growth.snapshots,
+    "intervals": growth.intervals,
+    "incremental": growth.incremental,
     "thumbnails": image_bundles.thumbnails,
     "culling": image_bundles.culling,
     "image-memory": image_bundles.memory,
