@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import adapters
 import clusters
 import growth
 import hadoop_files
@@ -28,6 +29,8 @@ SUITES = {
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
+    "mrjob": adapters.mrjob,
+    "streaming": adapters.streaming,
     "join": joins.join,
     "broadcast": joins.broadcast,
     "hot-key": joins.hot_key,

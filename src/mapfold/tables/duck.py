@@ -65,7 +65,7 @@ def connect(memory: int | None = None, threads: int = 1, scratch: str | None = N
         memory: In bytes. By default five eighths of `context().memory`, which leaves room for a Spool and a result.
     """
     limit = max(LEAST_MEMORY, granted_memory() * 5 // 8 if memory is None else memory)
-    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=scratch or context().scratch) as spills:
+    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=scratch or context().scratch or None) as spills:
         settings = {**_SETTINGS, "threads": threads, "memory_limit": f"{limit}B", "temp_directory": spills}
         with closing(duckdb.connect(config=settings)) as connection:
             connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -81,7 +81,7 @@ def borrowed() -> Iterator[Connection]:
     """
     idle = _idle(os.getpid())
     instance = idle.pop() if idle else _started()
-    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=context().scratch) as folder:
+    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=context().scratch or None) as folder:
         spills, limit = os.path.join(folder, "spills"), max(LEAST_MEMORY, granted_memory() * 5 // 8)
         try:
             with closing(instance.cursor()) as connection:
@@ -232,7 +232,7 @@ class Spool:
     def _spill(self) -> None:
         from mapfold.tables.arrow import pa
 
-        descriptor, path = tempfile.mkstemp(prefix="mapfold-spool-", dir=context().scratch)
+        descriptor, path = tempfile.mkstemp(prefix="mapfold-spool-", dir=context().scratch or None)
         self._cleanup.callback(os.unlink, path)
         with writing(path), open(descriptor, "wb") as file, pa.ipc.new_stream(file, self.schema) as writer:
             for batch in self._held:
