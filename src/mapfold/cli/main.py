@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import signal
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.version import VERSION
@@ -23,13 +25,12 @@ COMMANDS = {
     "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",
     "check": "test whether the answer depends on the combiner or the splits",
+    "mrjob": "run a script that was written for mrjob",
+    "streaming": "run a Hadoop Streaming command",
     "images": "bundle, inspect, shrink and download images",
 }
 FAILED, BAD_USAGE = 1, 2
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM or SIGHUP, which get the same clean-up as Ctrl-C."""
+_terminated_by: list[int] = []  # Not in the exception, which Ray replaces with one of its own.
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -51,14 +52,14 @@ def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names and records may hold what it cannot encode.
     try:
-        status: int = import_module(f"mapfold.cli.{command}").main(arguments[1:])
+        status: int = _load(command).main(arguments[1:])
         sys.stdout.flush()
     except MapfoldError as error:
         print(f"mapfold: {error}", file=sys.stderr)
         return BAD_USAGE if isinstance(error, UsageError) else FAILED
     except KeyboardInterrupt as interrupt:
         print("mapfold: interrupted", *getattr(interrupt, "__notes__", ()), sep="\n", file=sys.stderr)
-        return 128 + (int(interrupt.args[0]) if isinstance(interrupt, Terminated) else signal.SIGINT)
+        return 128 + (_terminated_by.pop() if _terminated_by else signal.SIGINT)
     except BrokenPipeError:
         # The reader has all that it wanted. Python would complain when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -66,5 +67,17 @@ def main(arguments: list[str] | None = None) -> int:
     return status
 
 
+def _load(command: str) -> ModuleType:
+    """What imports make lasts until the process ends, so the collector need never look at it."""
+    gc.disable()
+    try:
+        return import_module(f"mapfold.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _terminate(number: int, frame: object) -> None:
-    raise Terminated(number)
+    """SIGTERM and SIGHUP get the same clean-up as Ctrl-C."""
+    _terminated_by.append(number)
+    raise KeyboardInterrupt

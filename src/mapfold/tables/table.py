@@ -91,7 +91,8 @@ class Table(Dataset[dict[str, Any]]):
     def summarize_tasks(self, function: Callable[[Iterator[RecordBatch]], T]) -> Dataset[T]:
         """Like `map_tasks`, but the function returns one Python value, such as statistics for the driver."""
         label = f"summarize_tasks {_checked_name(function)}"
-        return self.batches._with(Step("map_partitions", partial(steps.summarize_task, function), label, True))
+        run = partial(steps.summarize_task, function)
+        return self.batches._with(Step("map_partitions", run, label, holds_data=True))
 
     def shuffle(
         self,
@@ -152,7 +153,9 @@ class Table(Dataset[dict[str, Any]]):
             raise UsageError("group_by takes columns, aggregates or both, as in group_by('city', n='count(*)')")
         return Table(lambda: group_by(self, _names(columns) if columns else [], aggregates).frame())
 
-    def join(self, other: Dataset[Any], how: How = "inner", *arguments: Any, on: Keys | None = None, **options: Any) -> Any:
+    def join(
+        self, other: Dataset[Any], how: How = "inner", *arguments: Any, on: Keys | None = None, **options: Any
+    ) -> Any:
         """The rows of both that are equal in the columns `on`, which appear once. NULL matches nothing.
 
         Args:

@@ -67,7 +67,7 @@ class ExcelBatches(CsvBatches):
 
     @contextmanager
     def _as_csv(self, stream: BinaryIO) -> Iterator[BinaryIO]:
-        with tempfile.TemporaryFile(dir=context().scratch) as file:
+        with tempfile.TemporaryFile(dir=context().scratch or None) as file:
             text = io.TextIOWrapper(file, "utf-8", newline="")
             width, writer = 0, csv.writer(text, lineterminator="\n")
             for row in self._cells(stream):  # A sheet leaves out the empty cells at the end of a row.
