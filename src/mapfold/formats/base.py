@@ -14,7 +14,7 @@ from mapfold.sizes import KB, MB
 class Batch(NamedTuple):
     """Some consecutive records. Positions count lines, or another unit, from 0 at the start of the piece."""
 
-    records: list[Any]
+    records: Sequence[Any]
     positions: Sequence[int]
     end: int  # The position after the batch. A piece's last batch, which may be empty, gives its length.
 

@@ -13,7 +13,7 @@ from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.decoding import BLOCK, MAX_RECORD_LENGTH, Decoder, blocks, encoding_named, is_ascii_like
 from mapfold.formats.files import FilePiece, InputFormat
 from mapfold.formats.output import LineFormat
-from mapfold.kernel.native import LineSink, Sink, encode_line, split_lines
+from mapfold.kernel.native import LineSink, Sink, encode_line, lazy_lines
 from mapfold.settings import whole_number
 from mapfold.sizes import KB, parse_size
 from mapfold.storage.input_file import InputFile
@@ -120,7 +120,7 @@ class TextInput(InputFormat):
                 yield Batch(lines, positions, position)
         yield Batch([], (), position)
 
-    def _without_undecoded(self, lines: list[str], positions: range, decoder: Decoder) -> Iterator[Batch | Unreadable]:
+    def _without_undecoded(self, lines: Sequence[str], positions: range, decoder: Decoder) -> Iterator[Batch | Unreadable]:
         start = 0
         for index, line in enumerate(lines):
             if reason := decoder.problem_in(line):
@@ -129,23 +129,24 @@ class TextInput(InputFormat):
                 start = index + 1
         yield Batch(lines[start:], positions[start:], positions.stop)
 
-    def _lines(self, texts: Iterable[str]) -> Iterator[list[str] | str]:
-        """Lists of whole lines. In place of a line over the limit comes its start, as soon as that is known."""
+    def _lines(self, texts: Iterable[str]) -> Iterator[Sequence[str] | str]:
+        """Runs of whole lines. In place of a line over the limit comes its start, as soon as that is known."""
         delimiter, limit = self._delimiter, self._max_line_length
         begun: list[str] = []  # The line that is not finished yet.
         length = 0
         held = ""  # Its last characters, which may be the start of a delimiter.
+        lines: Sequence[str]
         for text in chain(texts, [None]):
             if text is None:
                 if not (length or held):
                     return
                 lines, held = [held, ""], ""
             elif delimiter is None:
-                lines = split_lines(text)
+                lines = lazy_lines(text)
             else:
-                lines = (held + text).split(delimiter)
-                cut = max(0, len(lines[-1]) - len(delimiter) + 1)
-                lines[-1], held = lines[-1][:cut], lines[-1][cut:]
+                *whole, rest = (held + text).split(delimiter)
+                cut = max(0, len(rest) - len(delimiter) + 1)
+                lines, held = [*whole, rest[:cut]], rest[cut:]
             if length <= limit:
                 begun.append(lines[0])
                 length += len(lines[0])
@@ -153,13 +154,11 @@ class TextInput(InputFormat):
                     yield "".join(begun[:2])[:KB]
                     begun = []
             if len(lines) > 1:
-                rest = lines.pop()
-                if length > limit:
-                    del lines[0]
-                else:
-                    lines[0] = "".join(begun)
-                begun, length = [rest], len(rest)
-                yield lines
+                if length <= limit:
+                    yield ["".join(begun)]
+                begun, length = [lines[-1]], len(lines[-1])
+                if len(lines) > 2:
+                    yield lines[1:-1]
 
     def _own_bytes(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[bytes]:
         position = start
