@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import errno
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from isal.isal_zlib import crc32
@@ -12,6 +14,7 @@ from mapfold.errors import MapfoldError
 from mapfold.kernel.native import find_key
 
 FENCE_SIZE = 256
+_FENCE = attrgetter("fence")
 
 
 class LostBlocks(MapfoldError):
@@ -62,9 +65,9 @@ class Block(NamedTuple):
         """The part with keys in a range. Fences are cut short, so the frames kept may start too early."""
         first, end = 0, len(self.frames)
         if low is not None:
-            first = max(0, sum(frame.fence < low[:FENCE_SIZE] for frame in self.frames) - 1)
+            first = max(0, bisect_left(self.frames, low[:FENCE_SIZE], key=_FENCE) - 1)
         if high is not None:
-            end = sum(frame.fence < high for frame in self.frames)
+            end = bisect_left(self.frames, high, key=_FENCE)
         return self._replace(frames=self.frames[first:end], low=low, high=high)
 
     def contents(self, on_read: Callable[[int], None] = lambda size: None) -> Iterator[bytes]:

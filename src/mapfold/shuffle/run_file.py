@@ -13,6 +13,7 @@ from __future__ import annotations
 import marshal
 import os
 import struct
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,9 @@ from mapfold.storage.scratch import write_error, writing
 
 _ENTRY = struct.Struct("<QII")
 _MARSHAL_VERSION = 2  # The last in which equal values always give equal bytes.
+_READS_AHEAD = 2
+# Several times as fast as Frame._make, and each task of a total sort lists every frame there is.
+_as_frame = partial(tuple.__new__, Frame)
 
 
 class RunFile(NamedTuple):
@@ -39,16 +43,23 @@ class RunFile(NamedTuple):
         directory = read_checked(read, producer, self.directory_offset, self.partitions * _ENTRY.size, self.digest)
         manifest = marshal.loads(read_checked(read, producer, *_ENTRY.unpack_from(directory, partition * _ENTRY.size)))
         return [
-            Block(producer, sequence, [*map(Frame._make, frames)], read, partition=partition)
+            Block(producer, sequence, [*map(_as_frame, frames)], read, partition=partition)
             for sequence, frames in manifest.items()
         ]
 
 
 def read_at(path: str, offset: int, size: int) -> bytes:
-    """Opens the file for each read, so that a merge of any width holds no descriptors."""
+    """Opens the file for each read, so that a merge of any width holds no descriptors.
+
+    That hides the order of the reads from the system, so it is told what comes next. Otherwise a shuffle that has
+    left the file cache would make the task wait for the disk at every frame.
+    """
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return os.pread(descriptor, size, offset)
+        data = os.pread(descriptor, size, offset)
+        if sys.platform == "linux":
+            os.posix_fadvise(descriptor, offset + size, _READS_AHEAD * size, os.POSIX_FADV_WILLNEED)
+        return data
     finally:
         os.close(descriptor)
 
