@@ -19,6 +19,8 @@ _Ranked = list[tuple[bytes, Any]]
 class Count:
     """The number of values."""
 
+    kernel_total = "count"  # kernel/totals.hpp reads and writes these accumulators too.
+
     def create(self) -> int:
         return 0
 

@@ -25,6 +25,8 @@ _Total = tuple[Any, int, int, float]
 class Sum:
     """The sum of numbers, durations or arrays. Floats are added exactly, and rounded once."""
 
+    kernel_total = "sum"  # kernel/totals.hpp reads and writes these accumulators too.
+
     def create(self) -> _Total:
         return 0, 0, 0, 0.0
 

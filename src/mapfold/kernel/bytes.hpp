@@ -33,11 +33,12 @@ MAPFOLD_INLINE void store(uint8_t* to, const T& value) {
     std::memcpy(to, &value, sizeof value);
 }
 
+constexpr uint64_t kFirstBytes[] = {0,            0xff,           0xffff,           0xffffff,          0xffffffff,
+                                    0xffffffffff, 0xffffffffffff, 0xffffffffffffff, 0xffffffffffffffff};
+
 // The first `size` bytes as a little-endian word. Reads eight bytes whatever `size` is.
 MAPFOLD_INLINE uint64_t load_first(const uint8_t* from, size_t size) {
-    static constexpr uint64_t kMasks[] = {0,          0xff,         0xffff,         0xffffff,         0xffffffff,
-                                          0xffffffffff, 0xffffffffffff, 0xffffffffffffff, 0xffffffffffffffff};
-    return load<uint64_t>(from) & kMasks[std::min<size_t>(size, 8)];
+    return load<uint64_t>(from) & kFirstBytes[std::min<size_t>(size, 8)];
 }
 
 // Copies between two places that both have slack. Most records are too short to repay a call to memcpy.

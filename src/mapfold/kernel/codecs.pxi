@@ -1,5 +1,9 @@
 # The pluggable steps between objects and shuffle records.
 
+cdef extern from "pairs.hpp" namespace "mapfold":
+    void stage_plain_pair(Buffer&, object, int) except +
+
+
 cdef class Codec:
     cdef bint write(self, Buffer* out, item) except -1:
         """Append the item, and return whether `read` gives it back with its type."""
@@ -71,6 +75,7 @@ cdef class PairEncoder(Encoder):
     cdef Codec keys, values
     cdef object partitioner, value_order, fan_out
     cdef int tag
+    cdef bint is_plain  # Python keys and values, and no function to call.
 
     def __init__(self, Codec keys not None, Codec values not None, uint32_t partitions, *,
                  partitioner=None, value_order=None, tag=None, fan_out=None):
@@ -84,8 +89,18 @@ cdef class PairEncoder(Encoder):
         self.fan_out = fan_out
         self.needs_headings = value_order is not None
         self.tag = -1 if tag is None else <uint8_t>tag
+        self.is_plain = (
+            type(keys) is PythonKeys and type(values) is PythonValues
+            and partitioner is None and value_order is None and fan_out is None
+        )
 
     cdef int stage(self, Buffer* out, record) except -1:
+        if self.is_plain and type(record) is tuple and len(<tuple>record) == 2:
+            stage_plain_pair(out[0], record, self.tag)
+            return 0
+        return self.stage_any(out, record)
+
+    cdef int stage_any(self, Buffer* out, record) except -1:
         cdef tuple pair = as_pair(record, "mapper")
         cdef size_t body = begin_staged(out[0])
         key = pair[0]
@@ -179,10 +194,6 @@ def encode_line(record):
     cdef Buffer out
     append_line(out, record)
     return to_bytes(out.data, out.size)
-
-
-def split_lines(str text not None):
-    return split_text(text)
 
 
 def first_key(bytes frame not None):

@@ -119,7 +119,13 @@ cdef class HashedGroups(GroupSource):
     cdef object next_value(self):
         if not self.grouper.next_value():
             return END
-        return self.values.read(self.grouper.payload, self.grouper.payload_size)
+        value = self.values.read(self.grouper.payload, self.grouper.payload_size)
+        if type(value) is int:
+            self.repeated, self.repeats = value, self.grouper.take_repeats()
+        return value
+
+
+cdef dict TOTALS = {None: kNoTotal, "count": kCount, "sum": kSum}
 
 
 @cython.final
@@ -130,6 +136,7 @@ cdef class CombiningCollector(Collector):
     cdef int audits_left[2]  # For groups of several values, and of one.
     cdef Sink downstream
     cdef Buffer scratch
+    cdef Total total
     cdef readonly object combining  # A one-item tuple of the key, while the combiner runs.
     cdef readonly uint64_t combined_records
     cdef uint64_t trial_records  # After this many, or at the first spill, it is judged whether combining pays.
@@ -137,7 +144,8 @@ cdef class CombiningCollector(Collector):
     cdef readonly bint has_given_up
 
     def __init__(self, PairEncoder encoder not None, writer, size_t budget, size_t frame_size, combiner, *,
-                 bint skip_single_values, audit=None, Sink downstream=None, uint64_t trial_records=0):
+                 bint skip_single_values, audit=None, Sink downstream=None, uint64_t trial_records=0,
+                 total=None):
         if encoder.tag >= 0 or encoder.value_order is not None:
             raise ValueError("tags and value orders belong on the downstream sink")
         Collector.__init__(self, encoder, writer, frame_size)
@@ -150,6 +158,7 @@ cdef class CombiningCollector(Collector):
         self.audit = audit
         self.audits_left[0] = self.audits_left[1] = 0 if audit is None else 8
         self.downstream = downstream
+        self.total.kind = TOTALS[total if encoder.is_plain and downstream is None else None]
         if trial_records and self.skip_single_values:
             self.trial_records = trial_records
             self.bypass = SortingCollector(encoder, writer, budget, frame_size)
@@ -192,7 +201,7 @@ cdef class CombiningCollector(Collector):
                     self.audit_group()
                 if single and self.skip_single_values:
                     self.append(grouper.payload, grouper.payload_size)
-                else:
+                elif self.total.kind == kNoTotal or not self.total_group():
                     self.combine_group()
         finally:
             self.groups.generation += 1
@@ -219,6 +228,18 @@ cdef class CombiningCollector(Collector):
         self.groups.generation += 1
         self.groups.grouper.rewind_group()
         return 0
+
+    cdef bint total_group(self) except -1:
+        cdef Grouper* grouper = &self.groups.grouper
+        self.total.reset()
+        while grouper.next_value():
+            if not self.total.add(grouper.payload, 1 + grouper.take_repeats()):
+                grouper.rewind_group()
+                return False
+        self.scratch.size = 0
+        self.total.append_accumulator(self.scratch)
+        self.append(self.scratch.data, self.scratch.size)
+        return True
 
     cdef int combine_group(self) except -1:
         cdef tuple pair

@@ -5,6 +5,8 @@
 // such as the 1 of a count, is tallied in the Group and takes no arena space.
 #pragma once
 
+#include <utility>
+
 #include "radix.hpp"
 
 namespace mapfold {
@@ -76,6 +78,9 @@ class Grouper {
         --node_.times;
         return true;
     }
+
+    // Passes over the further copies of the current value, and says how many there were.
+    MAPFOLD_INLINE uint32_t take_repeats() { return std::exchange(node_.times, 0); }
 
     void rewind_group() {
         --next_;

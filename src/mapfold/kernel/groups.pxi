@@ -55,9 +55,17 @@ cdef class Merge:
 @cython.final
 cdef class OrderedSource(Source):
     cdef Merge merge
+    cdef PaddedText lent
 
     def __init__(self, Merge merge not None):
         self.merge = merge
+
+    cdef bint peek_ascii(self, Span* text) except -1:
+        self.holds_record = False
+        return self.merge.has_head() and peek_ordered_ascii(self.merge.merger.head(), self.lent, text[0])
+
+    cdef void skip(self) noexcept:
+        self.merge.head_is_used = True
 
     cdef object fetch(self):
         if not self.merge.has_head():
@@ -74,6 +82,8 @@ cdef class GroupSource(Source):
     cdef Codec keys, values
     cdef uint64_t generation  # Changes with the group, which expires the Values that were handed out.
     cdef readonly object failure
+    cdef object repeated  # An immutable value that is still to come `repeats` times, before `next_value` is due.
+    cdef uint32_t repeats
 
     cdef object next_value(self):
         raise NotImplementedError
@@ -84,6 +94,7 @@ cdef class GroupSource(Source):
 
     cdef inline Values lazy_values(self):
         cdef Values values = Values.__new__(Values)
+        self.repeats = 0
         values.source = self
         values.generation = self.generation
         return values
@@ -100,6 +111,9 @@ cdef class ValueIterator:
     def __next__(self):
         if self.source is None or self.generation != self.source.generation:
             raise misuse.values_expired()
+        if self.source.repeats:
+            self.source.repeats -= 1
+            return self.source.repeated
         mark_user_code(False)
         value = self.source.next_value()
         mark_user_code(True)

@@ -1,7 +1,7 @@
 # The C++ half of the kernel, as Cython sees it. Each header explains its part.
 
 from cpython.object cimport PyObject
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
@@ -79,6 +79,7 @@ cdef extern from "grouper.hpp" namespace "mapfold":
         bint next_group()
         bint has_one_value()
         bint next_value()
+        uint32_t take_repeats()
         void rewind_group()
         void clear()
 
@@ -105,7 +106,30 @@ cdef extern from "table.hpp" namespace "mapfold":
 
 
 cdef extern from "objects.hpp" namespace "mapfold":
+    cdef struct Span:
+        const uint8_t* data
+        size_t size
+
     void import_datetime() except +
+
+
+cdef extern from "scanning.hpp" namespace "mapfold":
+    cdef cppclass PaddedText:
+        pass
+
+
+cdef extern from "totals.hpp" namespace "mapfold":
+    cdef enum TotalKind:
+        kNoTotal, kCount, kSum
+
+    cdef cppclass Total:
+        TotalKind kind
+        int64_t number
+        bint is_empty
+        void reset()
+        bint add(const uint8_t*, uint32_t)
+        bint merge(const uint8_t*)
+        void append_accumulator(Buffer&) except +
 
 
 cdef extern from "keys.hpp":
@@ -122,7 +146,16 @@ cdef extern from "values.hpp":
     object decode_value "mapfold::values::decode"(const uint8_t*&) except +
 
 
+cdef extern from "scalars.hpp" namespace "mapfold":
+    bint peek_ordered_ascii(const Record&, PaddedText&, Span&) except +
+
+
 cdef extern from "lines.hpp":
+    cdef cppclass LineIndex "mapfold::lines::Index":
+        void assign(object) except +
+        size_t count()
+        Span span(size_t)
+        object text(size_t) except +
+
     PyObject* field_rules "mapfold::lines::field_rules"
-    object split_text "mapfold::lines::split"(object) except +
     void append_line "mapfold::lines::append_line"(Buffer&, object) except +

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "objects.hpp"
 
@@ -15,6 +16,7 @@ enum Tag : uint8_t {
     kEnd = 0x00,
     kNone = 0x02,
     kPositive = 0x1b,  // Plus the bytes in the whole part, 0 to 8.
+    kInfinity = 0x25,
     kMirror = 0x35,    // A negative number's tag is this minus the tag of its magnitude.
     kText = 0x30,
     kBytes = 0x31,
@@ -27,11 +29,11 @@ constexpr int kMaxDepth = 100;
 
 inline PyObject* other_rules = nullptr;  // key_rules.encode_other
 
-// Ends with 0, so the bytes 0 and 1 are written as 1 1 and 1 2.
+// Ends with 0, so the bytes 0 and 1 are written as 1 1 and 1 2. Reads eight bytes before the string.
 MAPFOLD_INLINE void append_string(Buffer& out, Tag tag, Span string) {
     uint8_t* to = out.room(string.size + 2);
     *to++ = tag;
-    if (MAPFOLD_RARELY(copy_finding_low_bytes<2>(to, string))) {
+    if (MAPFOLD_RARELY(copy_word_finding_low_bytes<2>(to, string))) {
         to = out.room(2 * string.size + 2) + 1;
         for (size_t at = 0; at < string.size; ++at) {
             const uint8_t byte = string.data[at];
@@ -61,6 +63,46 @@ MAPFOLD_INLINE void append_number(Buffer& out, bool negative, uint64_t whole, do
     out.end_at(to);
 }
 
+MAPFOLD_INLINE void append_integer(Buffer& out, int64_t number) {
+    append_number(out, number < 0, number < 0 ? 0 - uint64_t(number) : uint64_t(number), 0);
+}
+
+// Returns false, having written nothing, for NaN and for what is too large.
+MAPFOLD_INLINE bool append_float(Buffer& out, double number) {
+    const double size = std::fabs(number);
+    if (!(size < 0x1p64)) return false;
+    append_number(out, number < 0, uint64_t(size), size - std::floor(size));
+    return true;
+}
+
+// As key_rules._real, which explains it. Returns false, having written nothing, if the denominator is too large.
+inline bool append_ratio(Buffer& out, int64_t numerator, uint64_t denominator) {
+    if (denominator > uint64_t(1) << 53) return false;
+    const uint64_t size = uint64_t(std::abs(numerator));
+    uint64_t rest = size % denominator;
+    double fraction = double(rest) / double(denominator);
+    const double excess = std::fma(fraction, double(denominator), -double(rest));
+    if (excess > 0) fraction = std::nextafter(fraction, 0.0);
+    append_number(out, numerator < 0, size / denominator, fraction);
+    if (excess == 0) return true;
+    const size_t tail = --out.size;
+    out.push(1);
+    for (bool inverted = true;; inverted = !inverted) {
+        const size_t term = out.size;
+        if (rest) {
+            append_number(out, false, denominator / rest, 0);
+            --out.size;
+        } else {
+            out.push(kInfinity);
+        }
+        if (inverted) out.invert_from(term);
+        if (!rest) break;
+        denominator = std::exchange(rest, denominator % rest);
+    }
+    if (numerator < 0) out.invert_from(tail);
+    return true;
+}
+
 inline bool append_uncommon(Buffer& out, PyObject* key, bool grouping, int depth);
 
 // Returns whether `decode` gives back this very key, with its type. A `grouping` key must be hashable.
@@ -74,10 +116,8 @@ MAPFOLD_INLINE bool append(Buffer& out, PyObject* key, bool grouping, int depth 
 
 inline bool append_uncommon(Buffer& out, PyObject* key, bool grouping, int depth) {
     if (PyLong_CheckExact(key) || PyBool_Check(key)) {
-        int overflow;
-        const long long number = PyLong_AsLongLongAndOverflow(key, &overflow);
-        if (!overflow) {
-            append_number(out, number < 0, number < 0 ? 0 - uint64_t(number) : uint64_t(number), 0);
+        if (int64_t number; read_integer(key, number)) {
+            append_integer(out, number);
             return !PyBool_Check(key);
         }
     } else if (PyTuple_CheckExact(key) && depth < kMaxDepth) {
@@ -92,11 +132,7 @@ inline bool append_uncommon(Buffer& out, PyObject* key, bool grouping, int depth
         append_string(out, kText, bytes_span(Owned(utf8_of(key)).get()));
         return true;
     } else if (PyFloat_CheckExact(key)) {
-        const double number = PyFloat_AS_DOUBLE(key), size = std::fabs(number);
-        if (size < 0x1p64) {
-            append_number(out, number < 0, uint64_t(size), size - std::floor(size));
-            return false;
-        }
+        if (append_float(out, PyFloat_AS_DOUBLE(key))) return false;
     } else if (key == Py_None) {
         out.push(kNone);
         return true;

@@ -2,31 +2,39 @@
 #pragma once
 
 #include <charconv>
+#include <memory>
+#include <stdexcept>
 
-#include "objects.hpp"
+#include "scanning.hpp"
 
 namespace mapfold {
 namespace lines {
 
 inline PyObject* field_rules = nullptr;  // text_rules.encode_field
 
-// Like text.split("\n"), for ASCII, and about twice as fast. Returns a new reference.
-inline PyObject* split_ascii(PyObject* text) {
-    const Span span = ascii_span(text);
-    Owned found(PyList_New(0));
-    for (const uint8_t *at = span.data, *end = at + span.size; at <= end;) {
-        const uint8_t* stop = static_cast<const uint8_t*>(std::memchr(at, '\n', size_t(end - at)));
-        if (!stop) stop = end;
-        if (PyList_Append(found.get(), Owned(text_from_ascii(at, size_t(stop - at))).get())) throw PythonError();
-        at = stop + 1;
+// ASCII text, and where its lines end. The last line is what follows the last line feed.
+class Index {
+   public:
+    void assign(PyObject* ascii) {
+        const size_t size = ascii_span(ascii).size;
+        if (size >= UINT32_MAX) throw std::invalid_argument("a block of text is over the 4 GiB limit");
+        data_ = text_.assign(ascii_span(ascii));
+        starts_.assign(1, 0);
+        for (size_t at = 0; at < size; at += 64) {
+            uint64_t feeds = scan::passing(data_ + at, size - at, [](scan::Bytes bytes) { return bytes == '\n'; });
+            for (; feeds; feeds &= feeds - 1) starts_.push_back(uint32_t(at + __builtin_ctzll(feeds) + 1));
+        }
+        starts_.push_back(uint32_t(size + 1));
     }
-    return found.release();
-}
+    size_t count() const { return starts_.size() - 1; }
+    MAPFOLD_INLINE Span span(size_t line) const { return {data_ + starts_[line], starts_[line + 1] - starts_[line] - 1}; }
+    MAPFOLD_INLINE PyObject* text(size_t line) const { return text_from_ascii(span(line).data, span(line).size); }
 
-inline PyObject* split(PyObject* text) {
-    if (PyUnicode_IS_COMPACT_ASCII(text)) return split_ascii(text);
-    return checked(PyUnicode_Split(text, Owned(PyUnicode_FromString("\n")).get(), -1));
-}
+   private:
+    PaddedText text_;
+    const uint8_t* data_ = nullptr;
+    std::vector<uint32_t> starts_{0};
+};
 
 MAPFOLD_INLINE Span text_span(PyObject* text) {
     if (PyUnicode_IS_COMPACT_ASCII(text)) return ascii_span(text);
@@ -42,25 +50,32 @@ MAPFOLD_INLINE Span text_span(PyObject* text) {
     return {reinterpret_cast<const uint8_t*>(utf8), size_t(size)};
 }
 
+// Returns false, having written nothing, if the text may hold a tab or a line break.
+MAPFOLD_INLINE bool append_plain_text(Buffer& out, Span text) {
+    if (copy_finding_low_bytes<'\r' + 1>(out.room(text.size), text)) return false;
+    out.size += text.size;
+    return true;
+}
+
+MAPFOLD_INLINE void append_integer(Buffer& out, int64_t number) {
+    char* to = reinterpret_cast<char*>(out.room(24));
+    out.size += size_t(std::to_chars(to, to + 24, number).ptr - to);
+}
+
+inline void append_float(Buffer& out, double number) {
+    const std::unique_ptr<char, void (*)(void*)> text(PyOS_double_to_string(number, 'r', 0, Py_DTSF_ADD_DOT_0, nullptr),
+                                                      PyMem_Free);
+    if (!text) throw PythonError();
+    out.append(text.get(), std::strlen(text.get()));
+}
+
 inline void append_field(Buffer& out, PyObject* field) {
     if (PyUnicode_CheckExact(field)) {
-        const Span span = text_span(field);
-        if (!copy_finding_low_bytes<'\r' + 1>(out.room(span.size), span)) {
-            out.size += span.size;
-            return;
-        }
+        if (append_plain_text(out, text_span(field))) return;
     } else if (PyLong_CheckExact(field)) {
-        int overflow;
-        const long long number = PyLong_AsLongLongAndOverflow(field, &overflow);
-        if (!overflow) {
-            char* to = reinterpret_cast<char*>(out.room(24));
-            out.size += size_t(std::to_chars(to, to + 24, number).ptr - to);
-            return;
-        }
+        if (int64_t number; read_integer(field, number)) return append_integer(out, number);
     } else if (PyFloat_CheckExact(field)) {
-        const Owned text(PyObject_Repr(field));
-        out.append(ascii_span(text.get()).data, ascii_span(text.get()).size);
-        return;
+        return append_float(out, PyFloat_AS_DOUBLE(field));
     } else if (field == Py_None) {
         return;
     }

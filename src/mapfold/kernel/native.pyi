@@ -13,6 +13,9 @@ def encode_line(record: Any, /) -> bytes: ...
 def split_lines(text: str, /) -> list[str]:
     """The same as `text.split("\\n")`."""
 
+def lazy_lines(text: str, /) -> Sequence[str]:
+    """The same lines. Those of ASCII text become objects only when they are asked for."""
+
 def whole_rows_length(text: str, separator: str, quote: str, skip_spaces: bool) -> int:
     """Where the last complete row ends, as a strict `csv.reader` sees it. The text starts with a row."""
 
@@ -112,7 +115,7 @@ class BatchSource(Source):
     positions: Sequence[int] | None
     """Those of the latest batch."""
 
-    def __init__(self, batches: Iterable[list[Any]]) -> None: ...
+    def __init__(self, batches: Iterable[Sequence[Any]]) -> None: ...
 
 @final
 class ResultSource(Source):
@@ -303,7 +306,7 @@ class CombiningCollector(Collector):
 
     `audit` is shown the first few groups beforehand. With `downstream`, the combiner's pairs go there
     instead of to the writer. With `trial_records`, it gives up combining if nearly all of that many records have
-    keys of their own.
+    keys of their own. With `total`, the combiner is the first half of that aggregator, and integers bypass it.
     """
 
     def __init__(
@@ -318,6 +321,7 @@ class CombiningCollector(Collector):
         audit: Callable[[Any, Iterator[Any]], None] | None = None,
         downstream: Sink | None = None,
         trial_records: int = 0,
+        total: Literal["count", "sum"] | None = None,
     ) -> None: ...
     @property
     def has_given_up(self) -> bool: ...
@@ -327,6 +331,37 @@ class CombiningCollector(Collector):
 
     @property
     def combined_records(self) -> int: ...
+
+def intake_of(sink: Sink, /) -> tuple[Literal["counted", "lines", "values", "pairs", "ordered"] | None, Any]:
+    """What the sink makes of records, or None if a Shortcut cannot do that for it; and its sort key function."""
+
+@final
+class Shortcut(Stream):
+    """Runs a program on each text, straight into the sink. Only the records that it declines come out.
+
+    Register 0 is the text, and the others start as `constants`. An instruction is a name, the registers that it
+    reads and writes, a number and an operand; see interpreter.hpp. `key` and `value` are registers or tuples of them.
+    """
+
+    def __init__(
+        self,
+        upstream: Stream,
+        sink: Sink,
+        constants: Sequence[Any],
+        instructions: Iterable[tuple[str, int, int, int, Any]],
+        key: Any,
+        value: Any,
+    ) -> None: ...
+    @property
+    def declined(self) -> int: ...
+
+@final
+class Totals(Step):
+    """A Reduce whose function is the second half of Count or Sum. Groups of integers bypass it."""
+
+    def __init__(
+        self, groups: MergedGroups, function: Callable[[Any, Iterator[Any]], Any], kind: Literal["count", "sum"]
+    ) -> None: ...
 
 SCALAR_WRITABLES: tuple[str, ...]  # A `kind` is an index into these.
 

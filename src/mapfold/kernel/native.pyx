@@ -40,10 +40,12 @@ cdef inline bytes to_bytes(const uint8_t* data, size_t size):
 
 include "process.pxi"
 include "codecs.pxi"
+include "lines.pxi"
 include "streams.pxi"
 include "sinks.pxi"
 include "groups.pxi"
 include "collectors.pxi"
+include "shortcuts.pxi"
 include "sequencefile.pxi"
 include "kept.pxi"
 include "joins.pxi"

@@ -72,29 +72,65 @@ inline PyObject* bytes_from(const uint8_t* from, size_t size) {
     return checked(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(from), Py_ssize_t(size)));
 }
 
+template <uint8_t kLimit>
+MAPFOLD_INLINE uint64_t low_bytes(uint64_t word) {
+    constexpr uint64_t kOnes = 0x0101010101010101;
+    return (word - kOnes * kLimit) & ~word & (kOnes * 0x80);
+}
+
 // Copies a span to a place with slack, and tells whether any byte was below `kLimit`.
 template <uint8_t kLimit>
 MAPFOLD_INLINE bool copy_finding_low_bytes(uint8_t* to, Span from) {
-    constexpr uint64_t kOnes = 0x0101010101010101;
-    const auto low_bytes = [](uint64_t word) { return (word - kOnes * kLimit) & ~word & (kOnes * 0x80); };
     const size_t size = from.size;
     if (size >= 8) {
         uint64_t found = 0;
         for (size_t at = 0; at + 8 < size; at += 8) {
             const uint64_t word = load<uint64_t>(from.data + at);
             store(to + at, word);
-            found |= low_bytes(word);
+            found |= low_bytes<kLimit>(word);
         }
         const uint64_t last = load<uint64_t>(from.data + size - 8);
         store(to + size - 8, last);
-        return found | low_bytes(last);
+        return found | low_bytes<kLimit>(last);
     }
     if (!size) return false;
     // Clamped indexes rather than a loop: word lengths vary too much for the branch predictor.
     uint64_t word = 0xff;
     for (size_t at = 7; at--;) word = word << 8 | from.data[std::min(at, size - 1)];
     store(to, word);
-    return low_bytes(word);
+    return low_bytes<kLimit>(word);
+}
+
+// The same, for a span with eight readable bytes before it, as a str's or a bytes object's header gives it.
+// Words vary too much in length for the branch predictor, so up to 16 bytes take no branch.
+template <uint8_t kLimit>
+MAPFOLD_INLINE bool copy_word_finding_low_bytes(uint8_t* to, Span from) {
+    if (from.size > 16) return copy_finding_low_bytes<kLimit>(to, from);
+    const size_t half = std::min<size_t>(from.size, 8);
+    const uint64_t not_ours = kFirstBytes[8 - half];
+    const uint64_t first = load<uint64_t>(from.data + half - 8), last = load<uint64_t>(from.data + from.size - 8);
+    store(to + from.size - half, last);
+    store(to, first >> ((64 - 8 * half) & 63));
+    return low_bytes<kLimit>(first | not_ours) | low_bytes<kLimit>(last | not_ours);
+}
+
+// Whether an int fits 64 bits. Small ones need no call.
+MAPFOLD_INLINE bool read_integer(PyObject* integer, int64_t& number) {
+    auto* digits = reinterpret_cast<PyLongObject*>(integer);
+#if PY_VERSION_HEX >= 0x030c0000
+    if (PyUnstable_Long_IsCompact(digits)) {
+        number = PyUnstable_Long_CompactValue(digits);
+        return true;
+    }
+#else
+    if (Py_SIZE(integer) == 1) {
+        number = digits->ob_digit[0];
+        return true;
+    }
+#endif
+    int overflow;
+    number = PyLong_AsLongLongAndOverflow(integer, &overflow);
+    return !overflow;
 }
 
 // Neither a subclass nor aware of a time zone.

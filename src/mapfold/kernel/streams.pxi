@@ -35,6 +35,10 @@ cdef inline object next_result(iterator, function):
     return END
 
 
+cdef inline list as_list(items):
+    return items if type(items) is list else list(items)
+
+
 cdef class Stream:
     cdef object pull(self):
         raise NotImplementedError
@@ -67,6 +71,13 @@ cdef class Source(Stream):
     cdef object fetch(self):
         raise NotImplementedError
 
+    cdef bint peek_ascii(self, Span* text) except -1:
+        """Lend the next record, within a PaddedText, if it is ASCII text that is not yet an object."""
+        return False
+
+    cdef void skip(self) noexcept:
+        """Pass over the record that was lent."""
+
     cdef object pull(self):
         self.holds_record = False
         record = self.fetch()
@@ -84,6 +95,7 @@ cdef class Source(Stream):
 cdef class BatchSource(Source):
     cdef object batches
     cdef list batch
+    cdef Lines lines  # In place of the batch.
     cdef Py_ssize_t taken
     cdef public object positions
 
@@ -95,15 +107,24 @@ cdef class BatchSource(Source):
         return self.positions[self.taken - 1] if self.holds_record and self.positions is not None else -1
 
     cdef object fetch(self):
-        while self.taken >= len(self.batch):
+        while self.taken >= (len(self.batch) if self.lines is None else self.lines.count):
             PyErr_CheckSignals()
             batch = next(self.batches, None)
             if batch is None:
                 return END
-            self.batch = batch
+            self.lines, self.batch = (batch, None) if type(batch) is Lines else (None, as_list(batch))
             self.taken = 0
         self.taken += 1
-        return self.batch[self.taken - 1]
+        return self.batch[self.taken - 1] if self.lines is None else self.lines.line(self.taken - 1)
+
+    cdef bint peek_ascii(self, Span* text) except -1:
+        if self.lines is None or self.taken >= self.lines.count:
+            return False
+        text[0] = self.lines.text.index.span(self.lines.first + self.taken)
+        return True
+
+    cdef void skip(self) noexcept:
+        self.taken += 1
 
 
 @cython.final

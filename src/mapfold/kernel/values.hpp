@@ -28,6 +28,31 @@ MAPFOLD_INLINE void append_span(Buffer& out, Tag tag, Span span) {
     out.append(span.data, span.size);
 }
 
+MAPFOLD_INLINE void append_integer(Buffer& out, int64_t number) {
+    if (uint64_t(number) < 0x80) {
+        out.push(uint8_t(kSmallInteger + number));
+    } else {
+        append_header(out, kInteger, uint64_t(number) << 1 ^ uint64_t(number >> 63));
+    }
+}
+
+MAPFOLD_INLINE void append_float(Buffer& out, double number) {
+    out.push(kFloat);
+    out.append(&number, sizeof number);
+}
+
+// Moves past the value only if it is an integer.
+MAPFOLD_INLINE bool take_integer(const uint8_t*& from, int64_t& number) {
+    if (*from >= kSmallInteger) {
+        number = *from++ - kSmallInteger;
+        return true;
+    }
+    if (*from != kInteger) return false;
+    const uint64_t folded = take_varint(++from);
+    number = int64_t(folded >> 1 ^ (0 - (folded & 1)));
+    return true;
+}
+
 // Runs no Python code, so borrowed references stay valid throughout.
 class PlainEncoder {
    public:
@@ -35,14 +60,10 @@ class PlainEncoder {
 
     MAPFOLD_INLINE bool append(PyObject* value, int depth) {
         if (PyLong_CheckExact(value)) {
-            int overflow;
-            const long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-            if (uint64_t(number) < 0x80) {
-                out_.push(uint8_t(kSmallInteger + number));
-            } else {
-                append_header(out_, kInteger, uint64_t(number) << 1 ^ uint64_t(number >> 63));
-            }
-            return !overflow;
+            int64_t number;
+            if (!read_integer(value, number)) return false;
+            append_integer(out_, number);
+            return true;
         }
         if (PyUnicode_CheckExact(value) && PyUnicode_IS_COMPACT_ASCII(value)) {
             append_span(out_, kAscii, ascii_span(value));
@@ -58,9 +79,7 @@ class PlainEncoder {
         if (PyTuple_CheckExact(value)) {
             return append_items(kTuple, value, depth);
         } else if (PyFloat_CheckExact(value)) {
-            const double number = PyFloat_AS_DOUBLE(value);
-            out_.push(kFloat);
-            out_.append(&number, sizeof number);
+            append_float(out_, PyFloat_AS_DOUBLE(value));
         } else if (value == Py_None || PyBool_Check(value)) {
             out_.push(value == Py_None ? kNone : value == Py_True ? kTrue : kFalse);
         } else if (PyUnicode_CheckExact(value)) {
@@ -138,16 +157,12 @@ inline PyObject* decode_uncommon(uint8_t tag, const uint8_t*& from);
 
 // Returns a new reference.
 MAPFOLD_INLINE PyObject* decode(const uint8_t*& from) {
+    if (int64_t number; take_integer(from, number)) return checked(PyLong_FromLongLong(number));
     const uint8_t tag = *from++;
-    if (tag >= kSmallInteger) return PyLong_FromLong(tag - kSmallInteger);
     if (tag == kAscii) {
         const size_t size = take_varint(from);
         from += size;
         return text_from_ascii(from - size, size);
-    }
-    if (tag == kInteger) {
-        const uint64_t folded = take_varint(from);
-        return checked(PyLong_FromLongLong(static_cast<long long>(folded >> 1 ^ (0 - (folded & 1)))));
     }
     return decode_uncommon(tag, from);
 }

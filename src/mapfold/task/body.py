@@ -129,7 +129,7 @@ class Task:
             self._during = None
         for number, self._input in parts:
             output.begin(number, self._input)
-            flow.connect(self._input, program.steps, output.sink).run(output.limit)
+            flow.connect(self._input, program.steps, output.sink, whole=output.limit is None).run(output.limit)
             if error := self._input.read_failure():
                 raise error
         if teardown:

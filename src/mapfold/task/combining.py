@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any
+from types import MethodType
+from typing import Any, Literal
 
 from mapfold.errors import RecordError
 from mapfold.kernel.misuse import check_returned_records, function_name, generator_returned, preview
@@ -42,6 +43,16 @@ class Fold:
             if accumulator is None and previous is not None and item is not None:
                 raise RecordError(f"the aggregator's {function_name(function)}() must return the accumulator")
         return accumulator
+
+
+def kernel_total(function: Reducer, half: Callable[..., Any]) -> Literal["count", "sum"] | None:
+    """Which total the kernel may work out in place of a function, if it is this half of a Fold.
+
+    A subclass does not inherit its parent's `kernel_total`, since it may add differently.
+    """
+    if not (isinstance(function, MethodType) and function.__func__ is half and type(function.__self__) is Fold):
+        return None
+    return vars(type(function.__self__.aggregator)).get("kernel_total")
 
 
 def with_sorted_values(combiner: Reducer, value_order: Any) -> Reducer:

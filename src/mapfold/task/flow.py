@@ -79,13 +79,13 @@ class Flow:
         firsts = [sum(map(len, splits[:index])) for index in range(len(splits))]
         return self._input(reading, zip(splits, firsts, strict=True), enumerate(feeds))
 
-    def connect(self, source: Input, steps: Sequence[Step], sink: native.Sink) -> Pipeline:
+    def connect(self, source: Input, steps: Sequence[Step], sink: native.Sink, whole: bool = False) -> Pipeline:
         stream = source.open()
         if self._witness is not None:
             source.source.on_record = partial(_testify, self._witness, source)
         skip = partial(self._skip_record, source) if self._spec.options.max_bad_records else None
         pipeline = Pipeline(self._context, self._shares.hold, self._none_is_empty, skip, self._settled_counts)
-        pipeline.connect(source.source, stream, steps, sink)
+        pipeline.connect(source.source, stream, steps, sink, whole)
         return pipeline
 
     def counters(self) -> Counter[str]:

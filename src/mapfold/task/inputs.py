@@ -100,7 +100,7 @@ class SplitInput(Input):
     def close(self) -> None:
         self._batches.close()
 
-    def _read(self) -> Generator[list[Any]]:
+    def _read(self) -> Generator[Sequence[Any]]:
         for index, piece in enumerate(self._split, self._first_piece):
             self._piece = self.source.piece = index
             self._context.input_path = piece.path

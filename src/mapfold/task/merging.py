@@ -13,6 +13,7 @@ from mapfold.kernel.misuse import preview
 from mapfold.shuffle.blocks import Block
 from mapfold.shuffle.merge import BoundedMerge
 from mapfold.storage.scratch import writing
+from mapfold.task.combining import Fold, kernel_total
 from mapfold.task.inputs import Input, record_text
 from mapfold.task.messages import Failure
 from mapfold.task.program import MergingInput, ReadFrames, ReadGroups, ReadInOrder, ReadJoined
@@ -61,6 +62,8 @@ class MergeInput(Input):
             case ReadGroups(grouping, reducer):
                 codecs = grouping.keys(), grouping.values()
                 self.source = self._groups = native.MergedGroups(merged, *codecs, tagged=grouping.tagged)
+                if grouping.values is native.PythonValues and (total := kernel_total(reducer, Fold.finish)):
+                    return native.Totals(self._groups, reducer, total)
                 return native.Reduce(self._groups, reducer, self._none_is_empty)
             case ReadJoined(joining):
                 # The buffer grows by half, and is copied on its way to disk.

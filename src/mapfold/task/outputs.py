@@ -12,7 +12,7 @@ from mapfold.kernel import native
 from mapfold.kernel.misuse import preview
 from mapfold.shuffle.ranges import Sample
 from mapfold.shuffle.run_file import RunFileWriter
-from mapfold.task.combining import audit_combiner, with_sorted_values
+from mapfold.task.combining import Fold, audit_combiner, kernel_total, with_sorted_values
 from mapfold.task.inputs import Input
 from mapfold.task.messages import Failure, TaskResult, TaskSpec
 from mapfold.task.parts import PartWriters
@@ -243,6 +243,7 @@ class _KeyedOutput(_BlockOutput):
             audit=partial(audit_combiner, combiner) if combining.optional else None,
             downstream=sorter,
             trial_records=_COMBINING_TRIAL if output.may_stop_combining else 0,
+            total=kernel_total(combiner, Fold.accumulate),
         )
         self._spiller = sorter or self._combiner
         super().__init__(writer, self._combiner)

@@ -11,6 +11,7 @@ from typing import Any
 
 from mapfold.kernel import native
 from mapfold.kernel.misuse import UpstreamFailed
+from mapfold.task.compiling import with_shortcut
 from mapfold.task.context import Context
 from mapfold.task.program import Step
 
@@ -35,9 +36,12 @@ class Pipeline:
         self._feeds: list[native.Feed] = []
         self._settled_counts = settled_counts
 
-    def connect(self, source: native.Source, stream: native.Stream, steps: Sequence[Step], sink: native.Sink) -> None:
+    def connect(
+        self, source: native.Source, stream: native.Stream, steps: Sequence[Step], sink: native.Sink, whole: bool
+    ) -> None:
+        """`whole` promises that it will run without a limit, so that records may go to the sink several at a time."""
         multiplies = stream is not source
-        for kind, function, _ in steps:
+        for kind, function, _ in with_shortcut(steps, sink) if whole else steps:
             if kind == "map":
                 stream = native.Map(stream, function)
             elif kind == "filter":
