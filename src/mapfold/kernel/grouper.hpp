@@ -27,14 +27,21 @@ class Grouper {
         const uint8_t *at = staged, *end = staged + size;
         while (at < end) {
             Probe probes[kBatch];
+            const uint8_t* const first = at;
             size_t batch = 0;
+            uint32_t differing = 0;
             for (; batch < kBatch && at < end; ++batch) {
-                const Staged header = load<Staged>(at);
-                Probe& probe = probes[batch] = probe_for(at, header);
-                __builtin_prefetch(&slots_[probe.hash & mask_]);
-                at += sizeof(Staged) + header.body();
+                at = read_probe(probes[batch], at);
+                __builtin_prefetch(&slots_[probes[batch].hash & mask_]);
+                differing |= probes[batch].short_value ^ probes[0].short_value;
             }
-            for (size_t i = 0; i < batch; ++i) __builtin_prefetch(&groups_[slots_[probes[i].hash & mask_].group]);
+            for (size_t i = 0; i < batch; ++i) {
+                probes[i].likely = candidate(slots_[probes[i].hash & mask_], probes[i].hash);
+                __builtin_prefetch(&groups_[probes[i].likely]);
+            }
+            if (probes[0].short_value && !differing && fits(size_t(at - first) + batch * kNodeCost, count_ + batch)) {
+                batch = tally(probes, batch);
+            }
             for (size_t i = 0; i < batch; ++i) {
                 if (MAPFOLD_RARELY(!insert(probes[i]))) return size_t(probes[i].staged - staged);
             }
@@ -99,12 +106,9 @@ class Grouper {
     size_t payload_size = 0;
 
    private:
-    struct Slot {
-        uint32_t hash;
-        uint32_t group;  // Groups count from 1; 0 marks an empty slot.
-    };
+    using Slot = uint32_t;  // The hash's top 8 bits, then the group. Groups count from 1; 0 marks an empty slot.
     struct Group {
-        uint64_t head, tail;  // The key's first 15 bytes and its length, or 255 when it is longer.
+        uint64_t head, tail;  // The key's first 15 bytes and its length; or else its first 8, its hash and 255.
         uint32_t record;      // Offset of the first packed record.
         uint32_t last_node;
         uint32_t short_value;  // The last value with its length, when that is at most 3 bytes; else 0.
@@ -116,52 +120,84 @@ class Grouper {
     struct Probe {
         const uint8_t* staged;
         uint64_t head, tail, hash;
+        uint32_t short_value, likely;  // `likely` is the group in its first slot, if that may be its own, or 0.
     };
 
-    static constexpr size_t kBatch = 64, kLookAhead = 8, kInlineKey = 15, kFirstSlots = 64;
-    // A table between a quarter and half full has at most four slots a group, and six while it doubles.
-    static constexpr size_t kGroupCost = sizeof(Group) + sizeof(Entry) + 6 * sizeof(Slot);
+    static constexpr size_t kBatch = 64, kLookAhead = 8, kInlineKey = 15, kFirstSlots = 1024;
+    // A table between a quarter and half full has at most four slots a group.
+    static constexpr size_t kGroupCost = sizeof(Group) + sizeof(Entry) + 4 * sizeof(Slot);
     static constexpr size_t kNodeCost = sizeof(Node) + kMaxHeader;
+    static constexpr Slot kGroupBits = 0xffffff;
+    static_assert(kMaxRecord / (kGroupCost + sizeof(Node)) < kGroupBits);
 
     void start(size_t first_body) {
+        const size_t most = budget_ / kGroupCost + 2;
         arena_.reserve(std::max(budget_, first_body + kNodeCost));
-        groups_.reserve(budget_ / kGroupCost + 2);
-        entries_.reserve(budget_ / kGroupCost + 1);
-        slots_.reserve(kFirstSlots);
+        groups_.reserve(most);
+        entries_.reserve(most);
+        slots_.reserve(std::max(4 * most, kFirstSlots));
         mask_ = kFirstSlots - 1;
         used_ = 0;
     }
 
-    MAPFOLD_INLINE static Probe probe_for(const uint8_t* staged, const Staged& header) {
+    MAPFOLD_INLINE static bool is_long(const Probe& probe) { return probe.tail >> 63; }
+    MAPFOLD_INLINE static Slot mark_of(uint64_t hash) { return Slot(hash >> 32) & ~kGroupBits; }
+    MAPFOLD_INLINE static uint32_t candidate(Slot slot, uint64_t hash) {
+        const Slot unmarked = slot ^ mark_of(hash);
+        return unmarked & -Slot(unmarked <= kGroupBits);
+    }
+
+    // Returns the start of the next record.
+    MAPFOLD_INLINE static const uint8_t* read_probe(Probe& probe, const uint8_t* staged) {
+        const size_t size = load<uint32_t>(staged + offsetof(Staged, key));
+        const uint32_t payload = load<uint32_t>(staged + offsetof(Staged, payload));
         const uint8_t* key = staged + sizeof(Staged);
-        const size_t size = header.key;
-        const uint64_t rest = load_first(key + 8, std::min<size_t>(size > 8 ? size - 8 : 0, 7));
-        return {staged, load_first(key, size), rest | uint64_t(size > kInlineKey ? 255 : size) << 56,
-                hash_bytes(key, size)};
+        const uint8_t* value = key + size + load<uint32_t>(staged + offsetof(Staged, spelling));
+        const size_t head_size = std::min<size_t>(size, 8);
+        probe.staged = staged;
+        probe.head = load_first(key, head_size);
+        probe.tail = size > kInlineKey ? hash_bytes(key, size) | uint64_t(255) << 56
+                                       : load_first(key + 8, size - head_size) | uint64_t(size) << 56;
+        probe.hash = mix(probe.head, probe.tail);
+        probe.short_value = payload <= 3 ? uint32_t(load_first(value, payload)) | (payload + 1) << 24 : 0;
+        return value + payload;
+    }
+
+    // Counts the records that repeat their likely group's last value, and keeps the others. Which they are is
+    // unpredictable, so this takes no branch. It lets some overtake, so all must have one value, and all must fit.
+    MAPFOLD_INLINE size_t tally(Probe* probes, size_t batch) {
+        size_t kept = 0;
+        for (size_t i = 0; i < batch; ++i) {
+            const Probe probe = probes[i];
+            Group& group = groups_[probe.likely];
+            const bool repeats = !((group.head ^ probe.head) | (group.tail ^ probe.tail) | is_long(probe) |
+                                   (group.short_value ^ probe.short_value) | (group.times == UINT32_MAX));
+            group.times += repeats;
+            probes[kept] = probe;
+            kept += !repeats;
+        }
+        return kept;
     }
 
     MAPFOLD_INLINE bool insert(const Probe& probe) {
         const Staged header = load<Staged>(probe.staged);
         const uint8_t* body = probe.staged + sizeof(Staged);
-        const uint8_t* value = body + header.key + header.spelling;
-        const uint32_t short_value =
-            header.payload <= 3 ? uint32_t(load_first(value, header.payload)) | (header.payload + 1) << 24 : 0;
         size_t index = probe.hash & mask_;
-        for (; slots_[index].group; index = (index + 1) & mask_) {
-            if (slots_[index].hash != uint32_t(probe.hash)) continue;
-            Group& group = groups_[slots_[index].group];
-            if (group.head != probe.head || group.tail != probe.tail) continue;
-            if (header.key > kInlineKey) {
+        for (; slots_[index]; index = (index + 1) & mask_) {
+            const uint32_t number = candidate(slots_[index], probe.hash);
+            Group& group = groups_[number];
+            if (!number || group.head != probe.head || group.tail != probe.tail) continue;
+            if (is_long(probe)) {
                 const Record stored = unpack(arena_.get() + group.record);
                 if (compare_bytes(stored.bytes, stored.key, body, header.key)) continue;
             }
-            if (short_value && short_value == group.short_value && group.times < UINT32_MAX) {
+            if (probe.short_value && probe.short_value == group.short_value && group.times < UINT32_MAX) {
                 ++group.times;
                 return true;
             }
-            return add_value(group, value, header.payload, short_value);
+            return add_value(group, body + header.key + header.spelling, header.payload, probe.short_value);
         }
-        return add_group(index, probe, header, short_value);
+        return add_group(index, probe, header);
     }
 
     bool fits(size_t bytes, size_t groups) const { return used_ + kNodeCost + bytes + groups * kGroupCost <= budget_; }
@@ -182,32 +218,32 @@ class Grouper {
         return true;
     }
 
-    bool add_group(size_t index, const Probe& probe, const Staged& header, uint32_t short_value) {
+    bool add_group(size_t index, const Probe& probe, const Staged& header) {
         if (count_ && !fits(header.body(), count_ + 1)) return false;
         const uint8_t* body = probe.staged + sizeof(Staged);
         const uint32_t record = uint32_t(used_ + sizeof(Node));
         const uint32_t partition =
-            header.partition == kByHash ? partition_of_hash(probe.hash, partitions_) : header.partition;
+            header.partition == kByHash ? partition_of_hash(hash_bytes(body, header.key), partitions_) : header.partition;
         entries_[count_++] = {digits_of(body, header.key), record, partition};
-        groups_[count_] = {probe.head, probe.tail, record, uint32_t(used_), short_value, 1};
-        slots_[index] = {uint32_t(probe.hash), uint32_t(count_)};
+        groups_[count_] = {probe.head, probe.tail, record, uint32_t(used_), probe.short_value, 1};
+        slots_[index] = mark_of(probe.hash) | Slot(count_);
         used_ = size_t(pack(arena_.get() + record, header, body) - arena_.get());
         if (count_ * 2 > mask_) double_table();
         return true;
     }
 
+    // Earlier groups tend to be the frequent ones, and going in their order gives them their first choice of slot.
     void double_table() {
-        Region<Slot> larger;
-        const size_t mask = mask_ * 2 + 1;
-        larger.reserve(mask + 1);
-        for (size_t from = 0; from <= mask_; ++from) {
-            if (!slots_[from].group) continue;
-            size_t to = slots_[from].hash & mask;
-            while (larger[to].group) to = (to + 1) & mask;
-            larger[to] = slots_[from];
+        std::fill_n(slots_.get(), mask_ + 1, 0);
+        mask_ = mask_ * 2 + 1;
+        const auto hash_of = [&](size_t number) { return mix(groups_[number].head, groups_[number].tail); };
+        for (size_t number = 1; number <= count_; ++number) {
+            __builtin_prefetch(&slots_[hash_of(std::min(number + 2 * kLookAhead, count_)) & mask_]);
+            const uint64_t hash = hash_of(number);
+            size_t index = hash & mask_;
+            while (slots_[index]) index = (index + 1) & mask_;
+            slots_[index] = mark_of(hash) | Slot(number);
         }
-        slots_.swap(larger);
-        mask_ = mask;
     }
 
     Region<uint8_t> arena_;

@@ -83,6 +83,7 @@ class Interpreter {
 
     // One text's output is held whole so that it can be taken back, and is outside the budget meanwhile.
     static constexpr size_t kMostOutput = 1 << 20;
+    static constexpr size_t kStagedPerByte = (sizeof(Staged) + 4) / 2;  // At worst every other byte is a word.
 
     bool run_from(const Instruction* step) {
         for (const Instruction* const end = program_.data() + program_.size(); step < end; ++step) {
@@ -96,9 +97,11 @@ class Interpreter {
                     to.set_text(scan::lower_ascii(text, texts_[step->to]), true);
                     break;
                 case kWords:
-                    return knows_words(*step, from) && step->alphabet.each_word(text, [&](Span word) {
+                    if (!knows_words(*step, from)) return false;
+                    if (step + 1 == end && can_pair_words(*step, text)) return pair_words(step->alphabet, text);
+                    return step->alphabet.each_word(text, [&](Span word) {
                         to.set_text(word, from.ascii);
-                        return step + 1 == end ? emit() : run_from(step + 1);
+                        return run_from(step + 1);
                     });
                 case kFind:
                     if ((scan::find(text, 0, bytes_span(step->operand)) < text.size) == bool(step->number)) return true;
@@ -161,6 +164,35 @@ class Interpreter {
             parts_.push_back(word);
             return parts_.size() < most;
         });
+    }
+
+    // Whether each word is a key that needs no escapes, and its value is a small integer that they all share.
+    MAPFOLD_INLINE bool can_pair_words(const Instruction& step, Span text) const {
+        if (form != kPairs || tag >= 0 || key[0] != int(step.to) || value[0] < 0 || value[0] == key[0]) return false;
+        const Scalar& shared = registers_[value[0]];
+        return shared.kind == Scalar::kInteger && uint64_t(shared.integer) < 0x80 &&
+               out_->size + kStagedPerByte * text.size < limit_ &&
+               !scan::any(text, [](scan::Bytes bytes) { return bytes < 2; });
+    }
+
+    // What `emit` would do for each word, with everything that they have in common worked out once.
+    bool pair_words(const scan::Alphabet& alphabet, Span text) {
+        const uint16_t ending = uint16_t(keys::kEnd | (values::kSmallInteger + registers_[value[0]].integer) << 8);
+        uint8_t* to = out_->room(kStagedPerByte * (text.size + 1));
+        uint64_t words = 0;
+        alphabet.each_word(text, [&](Span word) {
+            const uint32_t size = uint32_t(word.size + 2);
+            store(to, Staged{size, size, 0, 1, kByHash});
+            to[sizeof(Staged)] = keys::kText;
+            copy_with_slack(to + sizeof(Staged) + 1, word.data, word.size);
+            store(to + sizeof(Staged) + 1 + word.size, ending);
+            to += sizeof(Staged) + size + 1;
+            ++words;
+            return true;
+        });
+        out_->end_at(to);
+        emitted_ += words;
+        return true;
     }
 
     MAPFOLD_INLINE bool emit() {
