@@ -5,9 +5,16 @@ import subprocess
 from functools import partial
 
 import numpy as np
-from measure import compare, digest_for, digest_in_any_order, mapfold, parts, peer, run, show
+from measure import MAPFOLD, compare, digest_for, digest_in_any_order, digest_in_order, mapfold, parts, peer, run, show
 
 CANNOT = {("gnu_sort", "words"), ("gnu_sort", "clicks"), ("dask", "records"), ("mrjob", "records")}
+# By workload: the input, the bundled job with its options, and the peers.
+BUNDLED = {
+    "words": ("words", ["wordcount"], ["duckdb"]),
+    "records": ("records", ["sort"], ["duckdb", "gnu_sort"]),
+    "by_time": ("clicks", ["sort", "--field", 2, "--numeric"], ["duckdb", "gnu_sort"]),
+    "matches": ("words", ["grep", "--pattern", "water"], ["duckdb", "gnu_grep"]),
+}
 
 
 def speed(options):
@@ -18,6 +25,18 @@ def speed(options):
             if (name, workload) not in CANNOT:
                 contenders[name] = peer(name, workload, path, output)
         show(workload, compare(contenders, output, options.rounds, digest_for(workload)), "mapfold")
+
+
+def bundled(options):
+    for workload, (source, (job, *more), peers) in BUNDLED.items():
+        if source not in options.workloads:
+            continue
+        path, output = options.work / f"{source}.txt", options.output
+        contenders = {"mapfold": [MAPFOLD, "run", job, path, "-o", output, "--quiet", "--workers", 2, *more]}
+        contenders |= {name: peer(name, workload, path, output) for name in peers}
+        digest = digest_in_any_order if job == "wordcount" else digest_in_order
+        title = " ".join(map(str, [job, path.name, *more]))
+        show(title, compare(contenders, output, options.rounds, digest), "mapfold")
 
 
 def startup(options):

@@ -35,6 +35,9 @@ def peer(name, workload, path, output):
 
 
 def run(command):
+    for word in command:
+        if os.path.isfile(str(word)):
+            _warm(word)
     started = time.perf_counter()
     process = subprocess.Popen(
         list(map(str, command)), env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -49,6 +52,14 @@ def run(command):
     if process.returncode:
         raise SystemExit(f"{command} failed:\n{printed.decode()}")
     return Figure(seconds, max(sizes))
+
+
+def _warm(path):
+    """So that whoever goes first does not pay for reading the input from disk."""
+    block = bytearray(1 << 20)
+    with open(path, "rb", buffering=0) as file:
+        while file.readinto(block):
+            pass
 
 
 def _watch_memory(root, ended, sizes):

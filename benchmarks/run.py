@@ -13,6 +13,7 @@ from make_data import DICTIONARY
 
 SUITES = {
     "speed": local.speed,
+    "bundled": local.bundled,
     "startup": local.startup,
     "scaling": local.scaling,
     "memory": local.memory,
