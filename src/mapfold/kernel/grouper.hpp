@@ -124,8 +124,8 @@ class Grouper {
     };
 
     static constexpr size_t kBatch = 64, kLookAhead = 8, kInlineKey = 15, kFirstSlots = 1024;
-    // A table between a quarter and half full has at most four slots a group.
-    static constexpr size_t kGroupCost = sizeof(Group) + sizeof(Entry) + 4 * sizeof(Slot);
+    // A table between an eighth and half full has at most eight slots a group.
+    static constexpr size_t kGroupCost = sizeof(Group) + sizeof(Entry) + 8 * sizeof(Slot);
     static constexpr size_t kNodeCost = sizeof(Node) + kMaxHeader;
     static constexpr Slot kGroupBits = 0xffffff;
     static_assert(kMaxRecord / (kGroupCost + sizeof(Node)) < kGroupBits);
@@ -135,7 +135,7 @@ class Grouper {
         arena_.reserve(std::max(budget_, first_body + kNodeCost));
         groups_.reserve(most);
         entries_.reserve(most);
-        slots_.reserve(std::max(4 * most, kFirstSlots));
+        slots_.reserve(std::max(8 * most, kFirstSlots));
         mask_ = kFirstSlots - 1;
         used_ = 0;
     }
@@ -228,14 +228,14 @@ class Grouper {
         groups_[count_] = {probe.head, probe.tail, record, uint32_t(used_), probe.short_value, 1};
         slots_[index] = mark_of(probe.hash) | Slot(count_);
         used_ = size_t(pack(arena_.get() + record, header, body) - arena_.get());
-        if (count_ * 2 > mask_) double_table();
+        if (count_ * 2 > mask_) grow_table();
         return true;
     }
 
     // Earlier groups tend to be the frequent ones, and going in their order gives them their first choice of slot.
-    void double_table() {
+    void grow_table() {
         std::fill_n(slots_.get(), mask_ + 1, 0);
-        mask_ = mask_ * 2 + 1;
+        mask_ = mask_ * 4 + 3;
         const auto hash_of = [&](size_t number) { return mix(groups_[number].head, groups_[number].tail); };
         for (size_t number = 1; number <= count_; ++number) {
             __builtin_prefetch(&slots_[hash_of(std::min(number + 2 * kLookAhead, count_)) & mask_]);

@@ -55,16 +55,16 @@ cdef class Merge:
 @cython.final
 cdef class OrderedSource(Source):
     cdef Merge merge
-    cdef PaddedText lent
+    cdef PaddedText room
 
     def __init__(self, Merge merge not None):
         self.merge = merge
 
-    cdef bint peek_ascii(self, Span* text) except -1:
+    cdef Py_ssize_t peek_ascii(self, Span* text, Py_ssize_t most) except -1:
         self.holds_record = False
-        return self.merge.has_head() and peek_ordered_ascii(self.merge.merger.head(), self.lent, text[0])
+        return self.merge.has_head() and peek_ordered_ascii(self.merge.merger.head(), self.room, text[0])
 
-    cdef void skip(self) noexcept:
+    cdef void skip(self, Py_ssize_t lent) noexcept:
         self.merge.head_is_used = True
 
     cdef object fetch(self):

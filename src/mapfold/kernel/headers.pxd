@@ -154,7 +154,7 @@ cdef extern from "lines.hpp":
     cdef cppclass LineIndex "mapfold::lines::Index":
         void assign(object) except +
         size_t count()
-        Span span(size_t)
+        Span span(size_t, size_t)
         object text(size_t) except +
 
     PyObject* field_rules "mapfold::lines::field_rules"

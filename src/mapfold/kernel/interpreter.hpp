@@ -66,6 +66,15 @@ class Interpreter {
         return true;
     }
 
+    // Whether several lines at once, with the line feeds between them, give what they would one by one. They do if
+    // the program starts by taking words. Other forms than pairs would show it in where their frames end.
+    bool takes_many_lines() const {
+        const size_t first = !program_.empty() && program_[0].operation == kLower;
+        if (form != kPairs || first >= program_.size() || program_[first].operation != kWords) return false;
+        const Span members = bytes_span(program_[first].operand);
+        return !std::memchr(members.data, '\n', members.size);
+    }
+
     bool run_object(PyObject* record, Buffer& out, uint64_t& count) {
         if (!PyUnicode_CheckExact(record) || size_t(PyUnicode_GET_LENGTH(record)) > kMostOutput) return false;
         const Scalar input = Scalar::of(record, texts_[0]);

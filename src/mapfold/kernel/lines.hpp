@@ -27,7 +27,9 @@ class Index {
         starts_.push_back(uint32_t(size + 1));
     }
     size_t count() const { return starts_.size() - 1; }
-    MAPFOLD_INLINE Span span(size_t line) const { return {data_ + starts_[line], starts_[line + 1] - starts_[line] - 1}; }
+    MAPFOLD_INLINE Span span(size_t line, size_t lines = 1) const {
+        return {data_ + starts_[line], starts_[line + lines] - starts_[line] - 1};
+    }
     MAPFOLD_INLINE PyObject* text(size_t line) const { return text_from_ascii(span(line).data, span(line).size); }
 
    private:

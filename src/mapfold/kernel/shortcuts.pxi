@@ -18,6 +18,7 @@ cdef extern from "interpreter.hpp" namespace "mapfold":
         void add_register(object) except +
         void add_instruction(Operation, size_t, size_t, Py_ssize_t, object) except +
         bint run(Span, bint, Buffer&, uint64_t&) except +
+        bint takes_many_lines()
         bint run_object(object, Buffer&, uint64_t&) except +
 
 
@@ -62,6 +63,8 @@ cdef class Shortcut(Stream):
     cdef Sink sink
     cdef Interpreter interpreter
     cdef tuple instructions  # Owns the operands.
+    cdef Py_ssize_t lines_at_once
+    cdef uint64_t singly_until  # After several lines are declined together.
     cdef readonly uint64_t declined
 
     def __init__(self, Stream upstream not None, Sink sink not None, constants, instructions, key, value):
@@ -79,6 +82,7 @@ cdef class Shortcut(Stream):
         if key is not None or self.interpreter.form == kPairs:
             flatten(&self.interpreter.key, key, 1 + len(constants))
         flatten(&self.interpreter.value, value, 1 + len(constants))
+        self.lines_at_once = 32 if self.interpreter.takes_many_lines() else 1
         if self.interpreter.form == kPairs:
             self.interpreter.tag = (<PairEncoder>encoder_of(sink)).tag
         elif self.interpreter.form == kOrdered:
@@ -88,14 +92,20 @@ cdef class Shortcut(Stream):
         cdef Sink sink = self.sink
         cdef Source lender = self.lender if self.lender is not None and self.lender.on_record is None else None
         cdef Span text
+        cdef Py_ssize_t lent = 0
         while True:
-            if lender is not None and lender.peek_ascii(&text):
+            if lender is not None:
+                lent = lender.peek_ascii(&text, 1 if lender.count < self.singly_until else self.lines_at_once)
+            if lent:
                 lender.holds_record = False
-                if not self.interpreter.run(text, True, sink.staged, sink.count):
+                if self.interpreter.run(text, True, sink.staged, sink.count):
+                    lender.skip(lent)
+                    lender.count += lent
+                elif lent > 1:
+                    self.singly_until = lender.count + lent
+                else:
                     self.declined += 1
                     return lender.pull()
-                lender.skip()
-                lender.count += 1
             else:
                 record = self.upstream.pull()
                 if record is END:

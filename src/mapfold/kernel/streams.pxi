@@ -71,12 +71,15 @@ cdef class Source(Stream):
     cdef object fetch(self):
         raise NotImplementedError
 
-    cdef bint peek_ascii(self, Span* text) except -1:
-        """Lend the next record, within a PaddedText, if it is ASCII text that is not yet an object."""
-        return False
+    cdef Py_ssize_t peek_ascii(self, Span* text, Py_ssize_t most) except -1:
+        """Lend the next records, if they are ASCII lines that are not yet objects, and say how many.
 
-    cdef void skip(self) noexcept:
-        """Pass over the record that was lent."""
+        They lie within a PaddedText, with line feeds between them.
+        """
+        return 0
+
+    cdef void skip(self, Py_ssize_t lent) noexcept:
+        pass
 
     cdef object pull(self):
         self.holds_record = False
@@ -117,14 +120,14 @@ cdef class BatchSource(Source):
         self.taken += 1
         return self.batch[self.taken - 1] if self.lines is None else self.lines.line(self.taken - 1)
 
-    cdef bint peek_ascii(self, Span* text) except -1:
-        if self.lines is None or self.taken >= self.lines.count:
-            return False
-        text[0] = self.lines.text.index.span(self.lines.first + self.taken)
-        return True
+    cdef Py_ssize_t peek_ascii(self, Span* text, Py_ssize_t most) except -1:
+        cdef Py_ssize_t lent = 0 if self.lines is None else min(most, self.lines.count - self.taken)
+        if lent:
+            text[0] = self.lines.text.index.span(self.lines.first + self.taken, lent)
+        return lent
 
-    cdef void skip(self) noexcept:
-        self.taken += 1
+    cdef void skip(self, Py_ssize_t lent) noexcept:
+        self.taken += lent
 
 
 @cython.final
