@@ -68,7 +68,7 @@ def _draw(progress: Progress) -> RenderableType:
         left = f"round {progress.round}" + ("" if progress.distance is None else f", distance {progress.distance:.3g}")
     bar = Table.grid(padding=(0, 2))
     bar.add_row(
-        Text(f"{progress.phase} {progress.tasks_done}/{progress.tasks}", "bold"),
+        Text(f"{progress.phase:<6} {progress.tasks_done:>{len(str(progress.tasks))}}/{progress.tasks}", "bold"),
         ProgressBar(1, progress.share, width=24),
         f"{progress.share:4.0%}",
         f"{format_size(progress.bytes_per_second)}/s",

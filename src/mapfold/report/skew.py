@@ -9,6 +9,7 @@ from mapfold.report.markup import Markup, amount, meter, note, rect, stage_colou
 
 _MOST_COLUMNS = 100
 _MOST_LABELS = 10
+_MOST_TIES = 10  # A list of this many equal keys is an arbitrary choice among more.
 
 
 def skew(stage: dict[str, Any]) -> Markup:
@@ -54,6 +55,8 @@ def _columns(sizes: dict[int, int], count: int, mean: float, colour: str) -> Mar
 
 def _hottest(stage: dict[str, Any], total: int) -> str:
     keys = stage["hottest_keys"]
+    if len(keys) >= _MOST_TIES and keys[0]["values"] == keys[-1]["values"]:
+        return note(f"No key stands out: none has more than {amount(keys[0]['values'], 'value')}.")
     rows = [
         (
             key["key"],
