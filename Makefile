@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL := $(wildcard $(addprefix src/mapfold/kernel/*.,pyx pxd pxi hpp))
 
-.PHONY: demo test integration lint package benchmark clean
+.PHONY: demo test integration lint sanitize package benchmark clean
 
 demo: $(VENV)/kernel.stamp
 	$(BIN)/mapfold run examples/wordcount.py LICENSE docs/ -o build/demo --overwrite
@@ -20,6 +20,9 @@ lint: $(VENV)/kernel.stamp $(VENV)/integration.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+sanitize: $(VENV)/tools.stamp
+	scripts/sanitize $(BIN)/python
 
 package: $(VENV)/tools.stamp
 	scripts/check-package $(BIN)/python

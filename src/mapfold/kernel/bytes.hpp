@@ -13,6 +13,13 @@
 #error "mapfold's kernel needs a little-endian processor"
 #endif
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size)
+#endif
+
 #define MAPFOLD_INLINE inline __attribute__((always_inline))
 #define MAPFOLD_RARELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -142,11 +149,12 @@ class Region {
 
     void reserve(size_t count) {
         release();
-        const size_t bytes = count * sizeof(T) + kSlack;
+        const size_t bytes = count * sizeof(T) + kSlack + kGuard;
         void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
         if (mapped == MAP_FAILED) throw std::bad_alloc();
         items_ = static_cast<T*>(mapped);
         bytes_ = bytes;
+        ASAN_POISON_MEMORY_REGION(guard(), kGuard);
 #ifdef MADV_HUGEPAGE
         // The start keeps small pages, so that a small job does not pay for clearing huge ones.
         constexpr size_t kSmallStart = 64 << 10;
@@ -154,7 +162,9 @@ class Region {
 #endif
     }
     void release() {
-        if (items_) munmap(items_, bytes_);
+        if (!items_) return;
+        ASAN_UNPOISON_MEMORY_REGION(guard(), kGuard);
+        munmap(items_, bytes_);
         items_ = nullptr;
     }
     void swap(Region& other) {
@@ -165,6 +175,9 @@ class Region {
     MAPFOLD_INLINE T& operator[](size_t index) const { return items_[index]; }
 
    private:
+    static constexpr size_t kGuard = 256;  // AddressSanitizer does not watch the ends of a mapping unasked.
+    uint8_t* guard() const { return reinterpret_cast<uint8_t*>(items_) + bytes_ - kGuard; }
+
     T* items_ = nullptr;
     size_t bytes_ = 0;
 };
