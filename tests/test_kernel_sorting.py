@@ -100,6 +100,16 @@ def test_a_repeated_short_value_takes_no_room_in_the_grouper():
     assert len(merged(runs.of(0))) == 50_000
 
 
+@pytest.mark.parametrize("budget", [5_000, 10_000_000])
+@pytest.mark.parametrize("shape", ["random", "few bytes", "shared prefix"])
+def test_runs_of_one_value_keep_their_order_as_the_table_grows(shape, budget):
+    draw = random.Random(shape)
+    keys = [SHAPES[shape](draw) for _ in range(3000)]
+    runs = [(draw.choice([b"", b"1", b"2", b"long"]), draw.choice([1, 40, 700])) for _ in range(50)]
+    pairs = [(keys[int(3000 * draw.random() ** 3)], value) for value, length in runs for _ in range(length)]
+    assert merged(spill(pairs, "grouper", budget).of(0)) == in_order(pairs)
+
+
 def test_a_merge_of_merges_is_stable_and_passes_over_empty_runs():
     pairs = numbered("few bytes", 2000)
     runs = spill(pairs, "sorter", 3000).of(0)

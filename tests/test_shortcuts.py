@@ -82,7 +82,7 @@ def values(written):
 def batches(records):
     """As a text file gives them where it can, and otherwise as objects."""
     if records and all(isinstance(record, str) and "\n" not in record for record in records):
-        return [native.lazy_lines("\n".join(records[start : start + 3])) for start in range(0, len(records), 3)]
+        return [native.lazy_lines("\n".join(some)) for some in (records[:3], records[3:]) if some]
     return [records]
 
 
@@ -162,6 +162,15 @@ def test_ordinary_lines_never_reach_python(steps, make_sink):
 def test_a_line_with_a_huge_output_is_left_to_the_steps():
     records, steps = ["a", "b " * 100_000, "c"], [Step("flat_map", mf.tokenize()), Step("map", mf.pair_with(1))]
     assert run(records, steps, pairs(), True) == (run(records, steps, pairs(), False)[0], 1)
+
+
+@pytest.mark.parametrize("pattern", [None, r"\w+", "[^,]+"])
+@pytest.mark.parametrize("last", [[], [Step("map", int)]])
+def test_words_taken_from_many_lines_at_once_are_those_of_each(pattern, last):
+    records = [f"{number} {number % 7}" for number in range(200)]
+    records[70], records[71], records[150] = "", "1_0", "A\0b"
+    steps = [Step("flat_map", mf.tokenize(pattern, lower=True)), *last, Step("map", mf.pair_with(1))]
+    assert run(records, steps, pairs(), True)[0] == run(records, steps, pairs(), False)[0]
 
 
 def test_subclasses_are_called(make_engine):

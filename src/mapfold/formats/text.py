@@ -120,7 +120,9 @@ class TextInput(InputFormat):
                 yield Batch(lines, positions, position)
         yield Batch([], (), position)
 
-    def _without_undecoded(self, lines: Sequence[str], positions: range, decoder: Decoder) -> Iterator[Batch | Unreadable]:
+    def _without_undecoded(
+        self, lines: Sequence[str], positions: range, decoder: Decoder
+    ) -> Iterator[Batch | Unreadable]:
         start = 0
         for index, line in enumerate(lines):
             if reason := decoder.problem_in(line):

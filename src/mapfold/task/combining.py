@@ -52,7 +52,8 @@ def kernel_total(function: Reducer, half: Callable[..., Any]) -> Literal["count"
     """
     if not (isinstance(function, MethodType) and function.__func__ is half and type(function.__self__) is Fold):
         return None
-    return vars(type(function.__self__.aggregator)).get("kernel_total")
+    kind: Literal["count", "sum"] | None = vars(type(function.__self__.aggregator)).get("kernel_total")
+    return kind
 
 
 def with_sorted_values(combiner: Reducer, value_order: Any) -> Reducer:

@@ -253,7 +253,7 @@ class _KeyedOutput(_BlockOutput):
         if self._combiner:
             counters["combine.records_in"] = self._combiner.count
             counters["combine.records_out"] = self._combiner.combined_records
-            counters["combine.stopped"] = self._combiner.has_given_up
+            counters["combine.stopped"] = int(self._combiner.has_given_up)
         return counters
 
     def finish(self, result: TaskResult) -> TaskResult:
