@@ -53,7 +53,7 @@ def build(shape, source, visit):
         lists = pairs.reduce(lambda key, values: [(key % 23, tuple(values))]).map(visiting)
         return lists.reduce(lambda key, values: [(key, *values)]).map(visiting), 3
     sums = pairs.fold(mf.Sum()).map(visiting)
-    return sums.union(sums.sort(reverse=True).map(visiting)), 3
+    return sums.union(sums.map(visiting).sort(reverse=True).map(visiting)), 3
 
 
 @pytest.mark.integration
