@@ -91,7 +91,7 @@ def run(records, steps, make_sink, compiled):
     written, shortcut = Runs(), None
     sink = make_sink(written)
     stream = source = native.BatchSource(batches(records))
-    for kind, function, _ in with_shortcut(steps, sink) if compiled else steps:
+    for kind, function, *_ in with_shortcut(steps, sink) if compiled else steps:
         stream = function(stream) if kind == "stream" else STREAMS[kind](stream, function)
         shortcut = stream if kind == "stream" else shortcut
     try:

@@ -41,7 +41,7 @@ class Pipeline:
     ) -> None:
         """`whole` promises that it will run without a limit, so that records may go to the sink several at a time."""
         multiplies = stream is not source
-        for kind, function, _ in with_shortcut(steps, sink) if whole else steps:
+        for kind, function, *_ in with_shortcut(steps, sink) if whole else steps:
             if kind == "map":
                 stream = native.Map(stream, function)
             elif kind == "filter":
