@@ -1,14 +1,11 @@
 """Total sorts, partitioners, bounded merges, and the shuffles that other features build on."""
 
-import queue
 import random
 
 import model
 import pytest
 
 import mapfold as mf
-from mapfold import machine
-from mapfold.backends.local import session
 from mapfold.kernel.native import RawBytes
 from mapfold.plan import logical
 from mapfold.task.program import Combining, Grouping
@@ -125,16 +122,3 @@ def test_a_dataset_used_twice_is_shuffled_once(make_engine):
     with make_engine(backend="inline") as engine:
         assert counts.union(counts.map(lambda pair: pair[1])).collect() == [("a", 3), 3]
     assert engine.last_result.counters["map.records_in"] == 2
-
-
-@pytest.mark.parametrize(("memory", "expected"), [(10_000, True), (10_000_000, False)])
-def test_only_a_shuffle_that_is_large_for_the_machine_is_written_back_early(
-    make_engine, tmp_path, monkeypatch, memory, expected
-):
-    advised = queue.SimpleQueue()
-    monkeypatch.setattr(machine, "usable_memory", lambda: memory)
-    monkeypatch.setattr(session, "start_writing_back", advised.put)
-    (tmp_path / "in").write_text("b\na\n" * 1000)
-    with make_engine(backend="inline", memory="8MB"):
-        assert mf.read_text(tmp_path / "in").sort().count() == 2000
-    assert advised.get(timeout=30) if expected else advised.empty()

@@ -68,13 +68,6 @@ def read_at(path: str, offset: int, size: int) -> bytes:
         os.close(descriptor)
 
 
-def start_writing_back(path: str) -> None:
-    """Only advice. Pages that are not yet written stay in the file cache despite its name."""
-    if sys.platform == "linux":
-        with suppress(OSError), open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def gather_blocks(files: Iterable[RunFile], partition: int, first_producer: int = 0) -> list[Block]:
     """Reports every lost producer at once, so that they can be made again together."""
     blocks: list[Block] = []

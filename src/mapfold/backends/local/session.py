@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import os
 import pickle
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from mapfold import machine
 from mapfold.backends.base import Ending, Job, Listener, LostCache, Session, Stage, TaskFailed, TaskId
 from mapfold.backends.local import scheduler as schedule
 from mapfold.backends.local.assignment import Assignment, FedFiles, Pool, Report
 from mapfold.backends.local.scheduler import Policy, Scheduler
 from mapfold.errors import JobError
 from mapfold.shuffle.blocks import LostBlocks
-from mapfold.shuffle.run_file import RunFile, start_writing_back
+from mapfold.shuffle.run_file import RunFile
 from mapfold.task.context import Resources
 from mapfold.task.messages import Failure, Lost, Pulse, TaskResult
 from mapfold.task.program import pack_of
@@ -33,7 +31,6 @@ class ScheduledSession(Session):
         self._pool = pool
         self._policy = policy
         self._budget = budget
-        self._most_unwritten = machine.usable_memory() // 10  # Linux's default.
         self._scheduler = Scheduler(policy)
         self._stages: dict[int, Stage] = {}
         self._results: dict[TaskId, TaskResult] = {}
@@ -156,7 +153,6 @@ class ScheduledSession(Session):
                 case schedule.Accept(attempt, task):
                     # Readers of an earlier attempt's file may still be running, so that stays until the end.
                     self._results[task] = self._offered.pop(attempt)
-                    self._write_back(task)
                     self._listener.task_done(task, self._results[task])
                 case schedule.Revoke(task):
                     self._revocations += 1
@@ -185,11 +181,6 @@ class ScheduledSession(Session):
         ]
         spec = spec._replace(witness=str(witness) if witness else None)
         return Assignment(spec, str(self._job.scratch), feeds, stage.boundaries, stage.broadcasts)
-
-    def _write_back(self, task: TaskId) -> None:
-        """A shuffle too large to stay unwritten would reach the disk in bursts, during which no task can read."""
-        if (runs := self._results[task].runs) and self._stages[task.stage].size > self._most_unwritten:
-            threading.Thread(target=start_writing_back, args=(runs.path,), daemon=True).start()
 
     def _runs(self, task: TaskId) -> RunFile:
         runs = self._results[task].runs
