@@ -46,6 +46,8 @@ class Context:
     seed: int | None = None
     input_path: str | None = None
     split_seed: int | None = None  # Like `seed`, but the same whichever stage the planner puts the split in.
+    partition: int | None = None  # Like `task`, but from 0 in each branch of a union.
+    memory: int | None = None  # The bytes of the budget that each `Table.map_tasks` function of this task may hold.
     # For mapfold's own steps, such as those that run a command.
     job = ""
     split: Sequence[Piece] = ()

@@ -27,6 +27,7 @@ class Step(NamedTuple):
     function: Callable[[Any], Any]
     label: str | None = None  # What `explain` says, if not the kind and the function's name.
     memory: int = 0  # What it holds, out of the task's share.
+    holds_data: bool = False  # It gets a share of the task's memory, which it finds in `context().memory`.
 
 
 class Hooks(NamedTuple):
