@@ -60,10 +60,11 @@ def test_new_classes_take_the_labels_that_fit_them(release, add_rows, tmp_path, 
     assert classes(added, QUASI).keys() <= classes(published, QUASI).keys()
 
 
-def test_a_batch_of_several_reads_is_known_again(release, add_rows, tmp_path):
+def test_a_batch_of_several_reads_is_known_again(release, add_rows, make_engine, tmp_path):
     rows = [{"age": str(n % 50), "padding": "x" * 5000} for n in range(1000)]
-    release(rows, quasi="age", state=tmp_path / "state")
-    assert add_rows(rows[::-1])[1].path is None
+    with make_engine(backend="inline", split_size="16MB"):
+        release(rows, quasi="age", state=tmp_path / "state")
+        assert add_rows(rows[::-1])[1].path is None
 
 
 def test_a_gap_in_an_earlier_set_is_no_fit(release, add_rows, tmp_path):

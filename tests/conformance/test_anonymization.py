@@ -1,6 +1,5 @@
 """Every method gives a release that an independent checker accepts, on every backend, and the same one."""
 
-import pytest
 from privacy_checker import QUASI, check_release, load, people, save
 
 from mapfold.anonymize import add, anonymize, counting
