@@ -61,7 +61,7 @@ def scale(options, rows=10_000_000):
         ],
     }
     figures = compare(contenders, options.output, options.rounds, partial(_meets, QUASI, K))
-    (distinct,) = duckdb.sql(f"SELECT count(*) FROM (SELECT DISTINCT {QUASI} FROM '{large}')").fetchone()
+    (distinct,) = duckdb.sql(f"SELECT count(*) FROM (SELECT DISTINCT {QUASI} FROM '{large}')").fetchall()[0]
     show(
         f"Anonymizing under --memory 1GB; the larger table has {distinct:,} combinations",
         figures,
@@ -89,7 +89,7 @@ def _meets(quasi, k, output, name):
     columns = ", ".join(f'"{column}"' for column in quasi.split(","))
     rows = f"read_csv('{output}/part-*', all_varchar = true, header = true)"
     sizes = f"SELECT count(*) AS size FROM {rows} GROUP BY {columns}"
-    if duckdb.sql(f"SELECT min(size) FROM ({sizes})").fetchone()[0] < k:
+    if duckdb.sql(f"SELECT min(size) FROM ({sizes})").fetchall()[0][0] < k:
         raise SystemExit(f"the release of {name} has a class of fewer than {k} rows")
 
 

@@ -79,7 +79,7 @@ def spec_of(options: Mapping[str, Any], is_release: bool = True) -> Spec:
     given = {name: value for name, value in options.items() if value is not None}
     if unknown := given.keys() - Spec._fields:
         raise UsageError(f"there is no setting {min(unknown)!r}; the settings are {', '.join(Spec._fields)}")
-    roles = {role: _names(given.get(role, ()), role) for role in _ROLES}
+    roles: dict[str, Any] = {role: _names(given.get(role, ()), role) for role in _ROLES}
     roles["identifier"] = [name for name in roles["identifier"] if name not in roles["pseudonymize"]]
     if is_release and "k" not in given:
         raise UsageError("give k, the fewest rows that may look alike, as in -k 10")
