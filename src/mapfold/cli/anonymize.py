@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> int:
     keywords["hierarchy"] = keywords.get("hierarchy", {}) | dict(given.hierarchy or ())
     if not keywords.get("input") or "output" not in keywords:
         parser.error("name the input, and the release's folder with -o")
-    with running(given):
+    with privacy.running_on(keywords["input"], given):
         release = api.anonymize(privacy.opener(keywords.pop("input"), given), overwrite=given.overwrite, **keywords)
     return _tell(release, given)
 
@@ -56,7 +56,7 @@ def _add(arguments: list[str]) -> int:
     parser = privacy.privacy_parser("anonymize add", "INPUT... --state DIR -o DIR [options]", description, example)
     _add_output_options(parser, "the folder that the first release was given", is_added=True)
     given = parser.parse_intermixed_args(arguments)
-    with running(given):
+    with running(given):  # The earlier classes may be many, however small the batch.
         source = privacy.opener(given.inputs, given)
         release = api.add(source, given.output, state=given.state, key_file=given.key_file)
     return _tell(release, given)
@@ -70,7 +70,7 @@ def _hierarchies(arguments: list[str]) -> int:
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="a new folder")
     privacy.add_common_options(parser)
     given = parser.parse_intermixed_args(arguments)
-    with running(given):
+    with privacy.running_on(given.inputs, given):
         paths = api.export_hierarchies(privacy.opener(given.inputs, given), given.output, quasi=names_in(given.quasi))
     if not given.quiet:
         log_line("\n".join(f"--hierarchy {name}={path}" for name, path in paths.items()))

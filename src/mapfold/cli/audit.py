@@ -5,7 +5,6 @@ from __future__ import annotations
 from mapfold import anonymize as api
 from mapfold.anonymize.wording import figures
 from mapfold.cli import privacy
-from mapfold.cli.tables import running
 from mapfold.log import log_line
 from mapfold.report.markup import amount
 
@@ -20,7 +19,7 @@ def main(arguments: list[str]) -> int:
     given = parser.parse_intermixed_args(arguments)
     if not given.quasi:
         parser.error("name the quasi-identifiers, as in --quasi age,zip")
-    with running(given):
+    with privacy.running_on([*given.inputs, *(given.original or ())], given):
         found = api.audit(
             privacy.opener(given.inputs, given),
             original=given.original and privacy.opener(given.original, given),

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from mapfold.cli.conversion import setting
 from mapfold.cli.formats import add_input_options
 from mapfold.cli.options import add_engine_options
-from mapfold.cli.tables import input_table, names_in
+from mapfold.cli.tables import input_table, names_in, running
+from mapfold.engine import Engine
+from mapfold.sizes import MB
 
+_SMALL_INPUT = 4 * MB
 _ROLES = ("quasi", "sensitive", "keep", "identifier", "pseudonymize")
 
 
@@ -71,6 +76,15 @@ def keywords(given: argparse.Namespace, *others: str) -> dict[str, Any]:
     found = {role: names_in(getattr(given, role, None)) or None for role in _ROLES}
     found |= {name: getattr(given, name) for name in ("k", "l", "entropy_l", "recursive", "t", *others)}
     return {name: value for name, value in (found | {"report": given.page}).items() if value is not None}
+
+
+def running_on(paths: list[str], given: argparse.Namespace) -> AbstractContextManager[Engine]:
+    """A small table is done in this process, in less time than workers would take to import Arrow."""
+    if all(map(os.path.isfile, paths)) and sum(map(os.path.getsize, paths)) <= _SMALL_INPUT:
+        given.split_size = given.split_size or _SMALL_INPUT
+        if not (given.backend or given.workers):
+            given.backend = "inline"
+    return running(given)
 
 
 def opener(paths: list[str], given: argparse.Namespace) -> Callable[..., Any]:
