@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL := $(wildcard $(addprefix src/mapfold/kernel/*.,pyx pxd pxi hpp))
+KERNEL := $(wildcard $(addprefix src/mapfold/kernel/*.,pyx pxd pxi hpp) $(addprefix src/mapfold/cube/kernel/*.,pyx hpp))
 
 .PHONY: demo test integration lint package benchmark clean
 
@@ -28,7 +28,7 @@ benchmark: $(VENV)/kernel.stamp $(VENV)/benchmark.stamp
 	scripts/loopback $(BIN)/python benchmarks/run.py $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist benchmarks/work src/*.egg-info src/mapfold/kernel/*.so
+	rm -rf $(VENV) build dist benchmarks/work src/*.egg-info src/mapfold/kernel/*.so src/mapfold/cube/kernel/*.so
 
 $(VENV)/tools.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -3,15 +3,18 @@ from glob import glob
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-KERNEL = "src/mapfold/kernel"
 
-kernel = Extension(
-    "mapfold.kernel.native",
-    [f"{KERNEL}/native.pyx"],
-    depends=sorted(glob(f"{KERNEL}/*.hpp")),
-    include_dirs=[KERNEL],
-    language="c++",
-    extra_compile_args=["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"],
-)
+def kernel(package):
+    folder = f"src/{package.replace('.', '/')}"
+    return Extension(
+        f"{package}.native",
+        [f"{folder}/native.pyx"],
+        depends=sorted(glob(f"{folder}/*.hpp")),
+        include_dirs=[folder],
+        language="c++",
+        extra_compile_args=["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"],
+    )
 
-setup(ext_modules=cythonize([kernel], build_dir="build", include_path=["src"]))
+
+kernels = [kernel("mapfold.kernel"), kernel("mapfold.cube.kernel")]
+setup(ext_modules=cythonize(kernels, build_dir="build", include_path=["src"]))
