@@ -5,12 +5,14 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mapfold.tables.duck import Spool, connect, quote
+    from mapfold.tables.lookup import Lookup
     from mapfold.tables.manifest import Manifest, read_manifest
     from mapfold.tables.opening import InputLayout, as_table, from_batches, input_layout, read_table
     from mapfold.tables.table import Table
 
 __all__ = [
     "InputLayout",
+    "Lookup",
     "Manifest",
     "Spool",
     "Table",
@@ -27,7 +29,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Names load on first use, so that a worker never imports the driver."""
-        for module in ("duck", "manifest", "table", "opening") if name in __all__ else ():
+        for module in ("duck", "manifest", "lookup", "table", "opening") if name in __all__ else ():
             if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
