@@ -1,0 +1,7 @@
+"""Data cubes: every roll-up of a table at once.
+
+    table -> coded chunks -> a plan, from a sample -> split groups, merged in the driver
+                                                   -> batch areas -> one shuffle -> a method in each task -> Parquet
+
+`building` runs these steps, and `stored` reads what they wrote.
+"""

@@ -1,0 +1,154 @@
+"""The one encoding that all methods share: a code for each level of each row.
+
+The input is read once, into chunks that each have their own dictionaries. The driver merges those, and later passes
+translate a chunk's codes with one look-up each. Measured values have no global dictionary, so they may all differ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from mapfold.cube import arrays
+from mapfold.cube.arrays import Array, RecordBatch, Vector, np, pa, pc
+from mapfold.cube.kernel import native
+from mapfold.cube.lattice import Level
+from mapfold.cube.states import Measures
+from mapfold.errors import UsageError
+from mapfold.sizes import MB, format_size
+
+_CHUNK_BYTES = 16 * MB
+_MOST_DICTIONARY_BYTES = 256 * MB
+
+
+class Rows(NamedTuple):
+    """If all measures are algebraic, rows have states and may stand for many. Otherwise they have their values."""
+
+    size: int
+    codes: Mapping[int, Vector]  # By level.
+    states: Vector | None
+    values: Mapping[str, Array]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
+        first = parts[0]
+        return cls(
+            sum(part.size for part in parts),
+            {level: np.concatenate([part.codes[level] for part in parts]) for level in first.codes},
+            None if first.states is None else np.concatenate([part.states for part in parts]),
+            {name: pa.concat_arrays([part.values[name] for part in parts]) for name in first.values},
+        )
+
+    def take(self, places: Vector) -> Rows:
+        return Rows(
+            len(places),
+            {level: codes.take(places) for level, codes in self.codes.items()},
+            None if self.states is None else self.states.take(places, axis=0),
+            {name: arrays.take(column, places) for name, column in self.values.items()},
+        )
+
+    def only(self, cuboid: int) -> Rows:
+        return self._replace(codes={level: codes for level, codes in self.codes.items() if cuboid >> level & 1})
+
+    def groups(self, sizes: Mapping[int, int]) -> tuple[Vector, Vector]:
+        """The group of each row, by all its levels, and the first row of each group."""
+        return native.group([(codes, sizes[level]) for level, codes in self.codes.items()], self.size)
+
+    def states_by(self, groups: Vector, count: int, measures: Measures) -> Vector:
+        if self.states is None:
+            return measures.states(self.values, groups, count)
+        return measures.merged(self.states, groups, count)
+
+    def collapsed(self, sizes: Mapping[int, int], measures: Measures) -> tuple[Rows, Vector]:
+        """One row for each group, and which row each was."""
+        groups, firsts = self.groups(sizes)
+        codes = {level: codes.take(firsts) for level, codes in self.codes.items()}
+        return Rows(len(firsts), codes, self.states_by(groups, len(firsts), measures), {}), firsts
+
+
+class Chunk(NamedTuple):
+    rows: Rows
+    dictionaries: Mapping[int, Array]  # By level. Each is sorted, and ends with NULL.
+
+    @classmethod
+    def of(cls, rows: Rows, dictionaries: Mapping[int, Array], measures: Measures) -> Chunk:
+        return cls(rows if measures.holistics else rows.collapsed(sizes_of(dictionaries), measures)[0], dictionaries)
+
+    def recoded(self, dictionaries: Mapping[int, Array]) -> Rows:
+        codes = dict(self.rows.codes)
+        for level, own in self.dictionaries.items():
+            if len(own) < len(wanted := dictionaries[level]):
+                new = arrays.to_numpy(pc.index_in(own, value_set=wanted))
+                codes[level] = new.astype(arrays.code_type(len(wanted))).take(codes[level])
+        return self.rows._replace(codes=codes)
+
+
+def sizes_of(dictionaries: Mapping[int, Array]) -> dict[int, int]:
+    return {level: len(dictionary) for level, dictionary in dictionaries.items()}
+
+
+def measured_values(batch: RecordBatch, measures: Measures) -> dict[str, Array]:
+    return {name: batch.column(name).cast(type) for name, type in measures.types.items()}
+
+
+def encode_chunks(levels: Sequence[Level], measures: Measures, batches: Iterator[RecordBatch]) -> Iterator[Chunk]:
+    coded: list[list[tuple[Vector, Array]]] = []
+    measured: list[Rows] = []
+    held = 0
+
+    def chunk() -> Chunk:
+        columns = dict(enumerate(map(arrays.unified, zip(*coded, strict=True))))
+        rows = Rows.joined(measured)._replace(codes={level: codes for level, (codes, _) in columns.items()})
+        coded.clear()
+        measured.clear()
+        return Chunk.of(rows, {level: dictionary for level, (_, dictionary) in columns.items()}, measures)
+
+    for batch in filter(len, batches):
+        parts = [arrays.encoded(level.values(batch)) for level in levels]
+        coded.append([(codes.astype(arrays.code_type(len(own)), copy=False), own) for codes, own in parts])
+        measured.append(Rows(len(batch), {}, None, measured_values(batch, measures)))
+        held += sum(codes.nbytes + own.nbytes for codes, own in coded[-1])
+        held += sum(column.nbytes for column in measured[-1].values.values()) + 4 * len(batch)
+        if held >= _CHUNK_BYTES:
+            yield chunk()
+            held = 0
+    if coded:
+        yield chunk()
+
+
+class Dictionaries:
+    """Merges those of many chunks."""
+
+    def __init__(self, fields: Mapping[int, pa.Field]) -> None:
+        self._fields = fields
+        self._parts = {level: [pa.nulls(1, field.type)] for level, field in fields.items()}
+        self._waiting = dict.fromkeys(fields, 0)
+
+    def add(self, dictionaries: Mapping[int, Array]) -> None:
+        for level, dictionary in dictionaries.items():
+            self._parts[level].append(dictionary)
+            self._waiting[level] += dictionary.nbytes
+            if self._waiting[level] > max(MB, self._parts[level][0].nbytes):
+                self._merge(level)
+
+    def merged(self) -> dict[int, Array]:
+        return {level: self._merge(level) for level in self._fields}
+
+    def _merge(self, level: int) -> Array:
+        dictionary = arrays.ranked(pa.concat_arrays(self._parts[level]))[1]
+        self._parts[level], self._waiting[level] = [dictionary], 0
+        if dictionary.nbytes > _MOST_DICTIONARY_BYTES:
+            raise UsageError(
+                f"the values of the dimension {self._fields[level].name!r} take more than "
+                f"{format_size(_MOST_DICTIONARY_BYTES)}; leave it out, or count it with distinct()"
+            )
+        return dictionary
+
+
+def combined(chunks: Iterable[Chunk], fields: Mapping[int, pa.Field]) -> Chunk:
+    """One or more, in memory."""
+    held, merging = list(chunks), Dictionaries(fields)
+    for chunk in held:
+        merging.add(chunk.dictionaries)
+    dictionaries = merging.merged()
+    return Chunk(Rows.joined([chunk.recoded(dictionaries) for chunk in held]), dictionaries)

@@ -1,0 +1,100 @@
+// Numbers the distinct rows of some coded columns, and packs codes into keys that sort.
+#pragma once
+
+#include <numeric>
+#include <vector>
+
+#include "states.hpp"
+
+namespace cube {
+
+struct Column {
+    const Code* codes;
+    Code size;  // Every code is below this.
+};
+
+inline unsigned bits_for(uint64_t size) { return size > 1 ? 64 - __builtin_clzll(size - 1) : 0; }
+
+inline size_t hash_slot(uint64_t key, unsigned bits) { return (key * 0x9E3779B97F4A7C15ull) >> (64 - bits); }
+
+// Keys are below `space`. Groups are numbered as they first appear, and `firsts` gets the row where each does.
+inline size_t number_keys(const std::vector<uint64_t>& keys, uint64_t space, Row* groups, Row* firsts) {
+    constexpr size_t AHEAD = 16;
+    size_t rows = keys.size(), count = 0;
+    bool is_direct = space <= 8 * rows;
+    unsigned bits = bits_for(2 * rows + 2);
+    std::vector<Row> slots(is_direct ? space : size_t(1) << bits);  // A group's number, plus one.
+    auto home = [&](size_t row) { return is_direct ? keys[row] : hash_slot(keys[row], bits); };
+    for (size_t row = 0; row < rows; ++row) {
+        if (row + AHEAD < rows) __builtin_prefetch(&slots[home(row + AHEAD)]);
+        size_t at = home(row);
+        while (!is_direct && slots[at] && keys[firsts[slots[at] - 1]] != keys[row]) at = (at + 1) & (slots.size() - 1);
+        if (!slots[at]) {
+            firsts[count] = row;
+            slots[at] = ++count;
+        }
+        groups[row] = slots[at] - 1;
+    }
+    return count;
+}
+
+inline size_t number_groups(const std::vector<Column>& columns, size_t rows, Row* groups, Row* firsts) {
+    if (!rows) return 0;
+    std::vector<uint64_t> keys(rows);
+    uint64_t space = 1;
+    for (const Column& column : columns) {
+        if (Wide(space) * column.size >> 64) {
+            space = number_keys(keys, space, groups, firsts);
+            std::copy_n(groups, rows, keys.begin());
+        }
+        for (size_t row = 0; row < rows; ++row) keys[row] = keys[row] * column.size + column.codes[row];
+        space *= column.size;
+    }
+    return number_keys(keys, space, groups, firsts);
+}
+
+// Where some bits of each column's code lie in a key. The first column is the most significant.
+template <class Key>
+struct Packing {
+    std::vector<unsigned> shifts;
+    std::vector<Code> ones;
+    unsigned bits = 0;
+
+    explicit Packing(const std::vector<unsigned>& widths) : shifts(widths.size()), ones(widths.size()) {
+        for (size_t column = widths.size(); column--; bits += widths[column]) {
+            shifts[column] = bits;
+            ones[column] = (uint64_t(1) << widths[column]) - 1;
+        }
+    }
+
+    Key pack(size_t column, Code code) const { return Key(code & ones[column]) << shifts[column]; }
+    Code unpack(size_t column, Key key) const { return Code(key >> shifts[column]) & ones[column]; }
+
+    Key bits_of(Mask columns) const {
+        Key found = 0;
+        for (size_t column = 0; column < ones.size(); ++column)
+            if (columns >> column & 1) found |= pack(column, ~Code(0));
+        return found;
+    }
+};
+
+inline Mask columns_before(size_t column) { return (Mask(1) << column) - 1; }
+
+// The rows in order of their keys, by a stable radix sort.
+template <class Key>
+std::vector<Row> sorted_rows(const std::vector<Key>& keys, unsigned bits) {
+    constexpr unsigned DIGIT = 11;
+    std::vector<Row> rows(keys.size()), moved(keys.size());
+    std::iota(rows.begin(), rows.end(), 0);
+    for (unsigned shift = 0; shift < bits; shift += DIGIT) {
+        std::vector<Row> starts((1 << DIGIT) + 1);
+        auto digit = [&](Key key) { return size_t(key >> shift) & ((1 << DIGIT) - 1); };
+        for (Key key : keys) ++starts[digit(key) + 1];
+        std::partial_sum(starts.begin(), starts.end(), starts.begin());
+        for (Row row : rows) moved[starts[digit(keys[row])]++] = row;
+        rows.swap(moved);
+    }
+    return rows;
+}
+
+}  // namespace cube

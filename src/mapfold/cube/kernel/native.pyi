@@ -1,0 +1,34 @@
+"""Nothing here checks a code, a rank or a group against its bound. The numbers of kinds are those of the headers."""
+
+from collections.abc import Callable, Sequence
+
+from mapfold.cube.arrays import Vector
+
+class TooManyCells(Exception):
+    """A method that merges cells has too many ropes of rows."""
+
+def group(columns: Sequence[tuple[Vector, int]], rows: int) -> tuple[Vector, Vector]:
+    """From columns of codes, each with its size: the group of each row, and the first row of each group."""
+
+def accumulate(field: int, groups: Vector, values: Vector, states: Vector, word: int) -> None:
+    """Adds each value to the field that starts at this word of its group's state."""
+
+def merge(shape: Sequence[int], groups: Vector, states: Vector, into: Vector) -> None:
+    """Merges each state into that of its group. `shape` is the number of fields of each kind."""
+
+def cube(
+    method: int,
+    columns: Sequence[tuple[Vector, int, int]],
+    rows: int,
+    shape: Sequence[int],
+    states: Vector | None,
+    holistics: Sequence[tuple[int, Vector, int, float]],
+    cuboids: Sequence[int],
+    min_count: int,
+    receive: Callable[[Vector, Vector, Vector, Vector], object],
+) -> None:
+    """Calls `receive(cuboids, codes, words, members)` with some cells at a time, in order of cuboid.
+
+    A column is codes, their size, and the code for "all". A holistic measure is a kind, ranks, their size and a
+    parameter. A cell's words are its state, and then what each holistic measure gives.
+    """

@@ -1,0 +1,142 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""NumPy's side of the C++ headers. native.pyi documents it."""
+
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
+from libcpp cimport bool
+from libcpp.vector cimport vector
+
+import numpy as np
+
+
+cdef extern from "methods.hpp" namespace "cube" nogil:
+    enum Field:
+        pass
+    enum Kind:
+        pass
+    enum Method:
+        pass
+
+    cppclass Layout:
+        size_t counts, wides, floats, peaks, moments
+        size_t width()
+
+    struct Column:
+        const uint32_t* codes
+        uint32_t size
+
+    cppclass Problem:
+        size_t rows
+        vector[Column] columns
+        vector[uint32_t] rolled_up
+        Layout layout
+        const uint64_t* states
+        vector[uint64_t] cuboids
+        uint64_t min_count
+
+    cppclass Sink:
+        Sink(Problem&, bool (*)(void*) noexcept nogil, void*) except +
+        vector[uint32_t] members
+        size_t size()
+        size_t width()
+        void take(uint32_t*, uint32_t*, uint64_t*) except +
+
+    size_t number_groups(vector[Column]&, size_t, uint32_t*, uint32_t*) except +
+    void accumulate_field "cube::accumulate"(Field, const uint32_t*, const uint64_t*, size_t, uint64_t*, size_t)
+    void merge_groups(Layout&, const uint32_t*, const uint64_t*, size_t, uint64_t*)
+    void add_holistic(Problem&, Kind, Column, double) except +
+    void run(Method, Problem&, Sink&) except +
+
+
+class TooManyCells(Exception):
+    pass
+
+
+cdef Layout layout_of(shape) except *:
+    cdef Layout layout
+    layout.counts, layout.wides, layout.floats, layout.peaks, layout.moments = shape
+    return layout
+
+
+cdef Column column_of(codes, size, size_t rows, list alive) except *:
+    cdef const uint32_t[::1] view = np.ascontiguousarray(codes, np.uint32)
+    if <size_t>view.shape[0] != rows:
+        raise ValueError("the columns differ in length")
+    alive.append(view)
+    return Column(&view[0], size)
+
+
+def group(columns, size_t rows):
+    cdef vector[Column] found
+    cdef list alive = []
+    for codes, size in columns:
+        found.push_back(column_of(codes, size, rows, alive))
+    groups, firsts = np.empty(rows, np.uint32), np.empty(rows, np.uint32)
+    cdef uint32_t[::1] group_view = groups, first_view = firsts
+    return groups, firsts[: number_groups(found, rows, &group_view[0], &first_view[0])]
+
+
+def accumulate(int field, const uint32_t[::1] groups, const uint64_t[::1] values, uint64_t[:, ::1] states, size_t word):
+    accumulate_field(<Field>field, &groups[0], &values[0], groups.shape[0], &states[0, word], states.shape[1])
+
+
+def merge(shape, const uint32_t[::1] groups, const uint64_t[:, ::1] states, uint64_t[:, ::1] into):
+    cdef Layout layout = layout_of(shape)
+    merge_groups(layout, &groups[0], &states[0, 0], groups.shape[0], &into[0, 0])
+
+
+cdef class Receiver:
+    cdef Sink* sink
+    cdef size_t columns
+    cdef object receive, error
+
+    def __dealloc__(self):
+        del self.sink
+
+    cdef deliver(self):
+        cdef size_t size = self.sink.size()
+        cuboids, members = np.empty(size, np.uint32), np.empty(self.sink.members.size(), np.uint32)
+        codes, words = np.empty((self.columns, size), np.uint32), np.empty((size, self.sink.width()), np.uint64)
+        cdef uint32_t[::1] cuboid_view = cuboids, member_view = members
+        cdef uint32_t[:, ::1] code_view = codes
+        cdef uint64_t[:, ::1] word_view = words
+        self.sink.take(&cuboid_view[0], &code_view[0, 0], &word_view[0, 0])
+        if len(members):
+            memcpy(&member_view[0], self.sink.members.data(), members.nbytes)
+        self.receive(cuboids, codes, words, members)
+
+
+cdef bool drain(void* owner) noexcept nogil:
+    with gil:
+        try:
+            (<Receiver>owner).deliver()
+        except BaseException as error:
+            (<Receiver>owner).error = error
+            return False
+        return True
+
+
+def cube(int method, columns, size_t rows, shape, const uint64_t[:, ::1] states, holistics, cuboids, min_count, receive):
+    cdef Problem problem
+    cdef list alive = []
+    if not rows:
+        return
+    problem.rows, problem.layout, problem.min_count = rows, layout_of(shape), min_count
+    if states is not None:
+        problem.states = &states[0, 0]
+    problem.cuboids = cuboids
+    for codes, size, rolled_up in columns:
+        problem.columns.push_back(column_of(codes, size, rows, alive))
+        problem.rolled_up.push_back(rolled_up)
+    for kind, ranks, size, parameter in holistics:
+        add_holistic(problem, <Kind><int>kind, column_of(ranks, size, rows, alive), parameter)
+    cdef Receiver receiver = Receiver()
+    receiver.columns, receiver.receive = len(columns), receive
+    receiver.sink = new Sink(problem, drain, <void*>receiver)
+    try:
+        with nogil:
+            run(<Method>method, problem, receiver.sink[0])
+    except OverflowError:
+        raise TooManyCells from None
+    if receiver.error is not None:
+        raise receiver.error

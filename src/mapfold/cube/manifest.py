@@ -1,0 +1,59 @@
+"""What a cube says about itself, under `metadata.cube` in its table's manifest."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+from mapfold.cube.arrays import pa
+from mapfold.cube.lattice import Lattice, Level
+from mapfold.cube.measures import Call
+from mapfold.cube.states import Measures
+from mapfold.cube.tasks import Definition
+from mapfold.errors import InputError
+
+FORMAT = 1
+
+
+def describe(definition: Definition, method: str, fragment_size: int | None = None) -> dict[str, Any]:
+    lattice, measures = definition.lattice, definition.measures
+    return {
+        "cube": {
+            "format": FORMAT,
+            "dimensions": [[lattice.levels[level]._asdict() for level in levels] for levels in lattice.dimensions],
+            "measures": [dict(zip(Call._fields[:4], call, strict=False)) for call in measures.calls],
+            "group_by": lattice.chosen and [lattice.names_in(cuboid) for cuboid in lattice.chosen],
+            "min_count": definition.min_count,
+            "method": method,
+            "fragment_size": fragment_size,
+            "cell_schema": _encoded(definition.schema),
+            "measured_schema": _encoded(pa.schema(measures.types)),
+        }
+    }
+
+
+def read_description(metadata: Any, name: str) -> tuple[Definition, str, int | None]:
+    """Also the method and the fragments' size. An aggregator's code is not stored, so it cannot be run again."""
+    if not isinstance(metadata, dict) or "cube" not in metadata:
+        raise InputError(f"{name} is a table, but not a cube; make one with mapfold cube")
+    try:
+        fields = metadata["cube"]
+        if fields["format"] > FORMAT:
+            raise InputError(f"the cube {name} was written by a newer mapfold; upgrade to read it")
+        lattice = Lattice([[Level(**level) for level in levels] for levels in fields["dimensions"]])
+        lattice.chosen = fields["group_by"] and [lattice.cuboid(names) for names in fields["group_by"]]
+        cells, measured = (_decoded(fields[key]) for key in ("cell_schema", "measured_schema"))
+        calls = [Call(**call, type=cells.field(call["name"]).type) for call in fields["measures"]]
+        levels = dict(enumerate(map(cells.field, lattice.names)))
+        definition = Definition(lattice, levels, Measures(calls, measured), int(fields["min_count"]))
+        return definition, fields["method"], fields["fragment_size"]
+    except (LookupError, TypeError, ValueError, OSError):
+        raise InputError(f"the manifest of the cube {name} is damaged; build the cube again") from None
+
+
+def _encoded(schema: Any) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def _decoded(text: str) -> Any:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))

@@ -1,0 +1,84 @@
+"""Runs one of the kernel's methods over rows in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from mapfold.cube import arrays
+from mapfold.cube.arrays import Array, Vector, np
+from mapfold.cube.encoding import Rows
+from mapfold.cube.kernel import native
+from mapfold.cube.states import Holistic, Kind, Measures, add_values
+from mapfold.errors import RecordError
+
+COMPILED = ("multiway", "pipeline", "buc", "star")  # In the order of kernel/methods.hpp.
+FRAGMENTS = "fragments"
+METHODS = (*COMPILED, FRAGMENTS)
+
+
+class Cells(NamedTuple):
+    cuboids: Vector  # Equal ones are together.
+    codes: Mapping[int, Vector]  # By level. One that is rolled up has the code of NULL.
+    measures: list[Array]
+
+
+def compute_cells(
+    method: str,
+    rows: Rows,
+    sizes: Mapping[int, int],
+    cuboids: Vector,
+    measures: Measures,
+    min_count: int,
+    receive: Callable[[Cells], object],
+) -> None:
+    """The rows have just the levels that the cuboids use, in the order in which the method is to take them."""
+    if rows.states is not None and method in ("buc", "star"):  # The others begin by merging equal rows anyway.
+        rows = rows.collapsed(sizes, measures)[0]
+    rows, ranks, dictionaries = _ranked(rows, measures)
+    states = rows.states
+    if states is None and measures.width > 1:
+        states = measures.states(rows.values, np.arange(rows.size, dtype=np.uint32), rows.size)
+    python_values = cache(lambda name: rows.values[name].to_pylist())
+
+    def finish(numbers: Vector, codes: Vector, words: Vector, members: Vector) -> None:
+        def aggregate(holistic: Holistic) -> list[Any]:
+            values, spans = python_values(holistic.column), words[:, holistic.word : holistic.word + 2].tolist()
+            cells = ([values[row] for row in members[start:end].tolist()] for start, end in spans)
+            return [aggregated(holistic.call.aggregator, cell) for cell in cells]
+
+        by_level = dict(zip(rows.codes, codes, strict=True))
+        receive(Cells(cuboids.take(numbers), by_level, measures.finish(words, dictionaries, aggregate)))
+
+    # A dictionary's NULL is often unused, and without it the codes may take a bit less.
+    columns = [(codes, int(codes.max(initial=0)) + 1, sizes[level] - 1) for level, codes in rows.codes.items()]
+    unranked = np.zeros(rows.size, np.uint32), 1
+    holistics = [(each.kind, *ranks.get(each.column, unranked), each.number) for each in measures.holistics.values()]
+    masks = sum(((cuboids >> level & 1) << place for place, level in enumerate(rows.codes)), 0 * cuboids).tolist()
+    number = COMPILED.index(method)
+    try:
+        native.cube(number, columns, rows.size, measures.shape, states, holistics, masks, min_count, finish)
+    except native.TooManyCells:
+        raise RecordError(
+            f"with holistic measures, {method} cannot keep track of so many cells' rows; use --method buc"
+        ) from None
+
+
+def aggregated(aggregator: Any, values: Sequence[Any]) -> Any:
+    """As in SQL, NULLs are left out, and no values give NULL."""
+    values = [value for value in values if value is not None]
+    return aggregator.finish(add_values(aggregator, aggregator.create(), values)) if values else None
+
+
+def _ranked(rows: Rows, measures: Measures) -> tuple[Rows, dict[str, tuple[Vector, int]], dict[str, Array]]:
+    """In order of a quantile's column, so that BUC can find it by position, unless an aggregator needs input order."""
+    found = {name: arrays.ranked(rows.values[name]) for name in measures.ranked_columns}
+    leading = next((each.column for each in measures.holistics.values() if each.kind == Kind.QUANTILE), None)
+    if leading and not measures.aggregated:
+        order = arrays.stable_order(found[leading][0])
+        summed = {slot.column for slot in measures.words}
+        rows = rows._replace(values={name: each for name, each in rows.values.items() if name in summed}).take(order)
+        found = {name: (ranks.take(order), dictionary) for name, (ranks, dictionary) in found.items()}
+    ranks = {name: (ranks, len(dictionary)) for name, (ranks, dictionary) in found.items()}
+    return rows, ranks, {name: dictionary for name, (_, dictionary) in found.items()}

@@ -1,0 +1,226 @@
+"""A cube's report as one page, which needs no script and no other file."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mapfold.cube.arrays import np
+from mapfold.cube.lattice import Names
+from mapfold.cube.surprises import Findings, Search, Surprise, spread
+from mapfold.errors import OutputError, UsageError
+from mapfold.report.markup import Markup, amount, meter, note, table, tag
+from mapfold.storage.scratch import writing
+
+_MOST_SURPRISES, _MOST_ROWS, _MOST_COLUMNS = 15, 40, 24
+_LONGEST_LABEL = 60
+_NOTABLE = 4  # A score that chance seldom gives among some thousands of cells.
+_STEPS = (1.5, 3, 5, 8)  # The scores at which the heat map deepens.
+_DOT = " \N{MIDDLE DOT} "
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+
+Key = tuple[Any, ...]  # A cell's values of some levels.
+
+
+class Entry(NamedTuple):
+    value: float
+    expected: float = math.nan
+    score: float = math.nan
+
+
+def write_page(path: str | os.PathLike[str], overwrite: bool, make: Callable[[], str]) -> None:
+    file = Path(path).expanduser()
+    if file.suffix.lower() not in (".html", ".htm") or not file.parent.is_dir():
+        raise UsageError(f"the report {path} must be an .html file in a folder that exists")
+    if file.exists() and not overwrite:
+        raise OutputError(f"the report {path} already exists; add --overwrite, or overwrite=True")
+    text = make()
+    with writing(file):
+        file.write_text(text, encoding="utf-8")
+
+
+def page(search: Search, rows: str | None, columns: str | None, dims: Names | None, depth: int) -> str:
+    cube, lattice, measure = search.cube, search.lattice, search.call.name
+    chosen = [None if name is None else lattice.level(name) for name in (rows, columns)]
+    findings = search.strongest(_MOST_SURPRISES, dims, depth)
+    grid = Grid(search, *_axes(search, chosen, findings.surprises), findings)
+    sections = {
+        "surprises": ("What stands out", list(_surprises(findings, measure))),
+        "heat": (f"Heat map: {grid.title}", list(grid.heat_map())),
+        "pivot": (f"Pivot table: {grid.title}", list(grid.pivot_table())),
+    }
+    min_count = cube.definition.min_count
+    byline = [cube.name, ", ".join(" > ".join(levels) for levels in cube.dims)]
+    byline += [f"cells with at least {amount(min_count, 'row')}"] * (min_count > 1)
+    body = tag(
+        "main",
+        tag("header", tag("h1", f"Cube of {measure}"), note(_DOT.join(byline))),
+        tag("div", *_tiles(search, findings), class_="tiles"),
+        *(tag("section", tag("h2", title), *parts, id=name) for name, (title, parts) in sections.items()),
+    )
+    sheets = (resources.files(package) / "page.css" for package in ("mapfold.report", "mapfold.cube"))
+    style = Markup("".join(sheet.read_text("utf-8") for sheet in sheets))
+    head = tag("head", _HEAD, tag("title", f"Cube of {measure}"), tag("style", style))
+    return f"<!doctype html>{tag('html', head, tag('body', body), lang='en')}\n"
+
+
+def _tiles(search: Search, findings: Findings) -> Iterator[Markup]:
+    totals = search.cuboid(0).values if search.lattice.has(0) else ()
+    figures = {f"{search.call.name} over all rows": _number(total) for total in totals}
+    figures["Cells compared"] = f"{findings.cells:,}"
+    figures["Cuboids compared"] = f"{findings.cuboids:,}"
+    figures["Strongest score"] = f"{findings.surprises[0].score:+.1f}" if findings.surprises else "none"
+    return (tag("div", note(label), tag("b", figure)) for label, figure in figures.items())
+
+
+def _surprises(findings: Findings, measure: str) -> Iterator[Markup]:
+    if not findings.surprises:
+        yield tag("p", "No cell differs from what its parents predict." if findings.cells else "No cell has parents to go by.")
+        return
+    strongest = abs(findings.surprises[0].score)
+    if strongest < _NOTABLE:
+        yield tag("p", "Nothing stands out: chance alone gives scores like these.")
+
+    def row(each: Surprise) -> list[str]:
+        chips = (tag("span", tag("small", f"{name} "), _label(value), class_="chip") for name, value in each.cell.items())
+        bar = meter((abs(each.score) / strongest, "above" if each.score > 0 else "below"))
+        rows = [] if each.count is None else [f"{each.count:,}"]
+        return [Markup(" ".join(chips)), *rows, _number(each.value), _number(each.expected), f"{each.score:+.1f}", bar]
+
+    figures = [*["Rows"] * (findings.surprises[0].count is not None), measure, "Expected", "Score"]
+    yield table(["Cell", *figures, ""], map(row, findings.surprises), ["", *["number"] * len(figures), "bar"])
+    yield note(
+        "A cell is expected to follow its parents, so a large group or a general trend is no surprise. "
+        f"The score counts typical deviations, and beyond {_NOTABLE} it is seldom chance."
+        + " The search stopped before the finest cuboids; narrow it with --dims." * (not findings.is_complete)
+    )
+
+
+def _axes(search: Search, chosen: Sequence[int | None], surprises: Sequence[Surprise]) -> tuple[int, int]:
+    """The cuboids of the rows and of the columns. What was not chosen follows the strongest surprise."""
+    lattice = search.lattice
+    rows, columns = chosen
+    if rows is not None and columns is not None and lattice.dimension_of(rows) == lattice.dimension_of(columns):
+        raise UsageError("the rows and the columns must be levels of different dimensions")
+    surprising = [lattice.level(name) for each in surprises[:1] for name in each.cell]
+    finest = {lattice.dimension_of(level): level for level in surprising}.values()
+    liked = [lattice.down_to(level) for level in dict.fromkeys([*finest, *range(len(lattice.levels))])]
+    downs = liked if rows is None else [lattice.down_to(rows)]
+    acrosses = [*liked, 0] if columns is None else [lattice.down_to(columns)]
+    pairs = [(down, across) for down in [*downs, *[0] * (rows is None)] for across in acrosses if not down & across]
+    pairs.sort(key=lambda pair: not all(pair))
+    if found := next((pair for pair in pairs if lattice.has(pair[0] | pair[1])), None):
+        return found
+    if rows is None and columns is None and lattice.chosen:
+        return lattice.chosen[0], 0
+    return pairs[0]  # Reading it says which group-bys there are.
+
+
+class Grid:
+    """The largest rows and columns of two cuboids, with those of the strongest deviation."""
+
+    def __init__(self, search: Search, down: int, across: int, findings: Findings) -> None:
+        self._search, self._axes = search, (down, across)
+        self._names = [search.lattice.names_in(axis) for axis in self._axes]
+        self._headings = [" / ".join(names) for names in self._names]
+        self.title = " by ".join(filter(None, self._headings)) or "all rows"
+        found = search.deviations(down | across)
+        scores = found.residuals / search.unit(spread(found.residuals), findings.typical)
+        entries = map(Entry, found.cuboid.values.tolist(), found.expected.tolist(), scores.tolist())
+        keys = list(zip(*(self._keys(down | across, names) for names in self._names), strict=True))
+        self._entries = dict(zip(keys, entries, strict=True))
+        sizes = np.nan_to_num(abs(found.cuboid.values)) if found.cuboid.counts is None else found.cuboid.counts
+        pinned = keys[int(np.nan_to_num(abs(scores)).argmax())] if keys else ((), ())
+        self._left_out: list[str] = []
+        self._rows, self._columns = (
+            self._largest([key[side] for key in keys], sizes.tolist(), pinned[side], most, noun)
+            for side, (most, noun) in enumerate([(_MOST_ROWS, "rows"), (_MOST_COLUMNS, "columns")])
+        )
+
+    def heat_map(self) -> Iterator[Markup]:
+        steps = [(f"cold{step}", f"-{_STEPS[step - 1]:g}") for step in range(len(_STEPS), 0, -1)]
+        steps += [("even", "0"), *((f"hot{step}", f"+{score:g}") for step, score in enumerate(_STEPS, 1))]
+        scale = tag("span", *(tag("span", text, class_=kind) for kind, text in steps), class_="scale")
+        yield tag("div", "Below expected", scale, "Above expected", class_="legend")
+        body = ([self._heat(self._entries.get((row, column))) for column in self._columns] for row in self._rows)
+        yield self._table(map(_path, self._columns), zip(map(_path, self._rows), body, strict=True), "heat")
+        yield note("Colour is the score, and the figure is the difference from what was expected.")
+
+    def pivot_table(self) -> Iterator[Markup]:
+        down, across = self._axes
+        by_row, by_column, grand = self._totals(down), self._totals(across), self._totals(0)
+
+        def line(values: Sequence[float | None], total: float | None) -> list[Markup]:
+            return [tag("td", _number(value)) for value in values] + [tag("td", _number(total), class_="total")] * bool(across)
+
+        def values(row: Key) -> list[float | None]:
+            return [entry.value if (entry := self._entries.get((row, column))) else None for column in self._columns]
+
+        body = [(_path(row), line(values(row), by_row.get(row))) for row in self._rows]
+        body += [("All", line([by_column.get(column) for column in self._columns], grand.get(())))] * bool(down)
+        yield self._table([*map(_path, self._columns), *["All"] * bool(across)], body, "pivot")
+        if self._left_out:
+            yield note(f"Only the largest {' and '.join(self._left_out)} are shown. All includes the others.")
+
+    def _keys(self, cuboid: int, names: Sequence[str]) -> list[Key]:
+        cells = self._search.cuboid(cuboid).cells
+        # One object for every NaN, so that keys with it are equal.
+        columns = ([value if value == value else math.nan for value in cells[name].to_pylist()] for name in names)
+        return list(zip(*columns, strict=True)) if names else [()] * len(cells)
+
+    def _totals(self, cuboid: int) -> dict[Key, float]:
+        if not self._search.lattice.has(cuboid):
+            return {}
+        keys = self._keys(cuboid, self._search.lattice.names_in(cuboid))
+        return dict(zip(keys, self._search.cuboid(cuboid).values.tolist(), strict=True))
+
+    def _largest(self, keys: list[Key], sizes: list[float], pinned: Key, most: int, noun: str) -> list[Key]:
+        totals: dict[Key, float] = {}
+        for key, size in zip(keys, sizes, strict=True):
+            totals[key] = totals.get(key, 0) + size
+        if len(totals) > most:
+            self._left_out.append(f"{most} of {len(totals):,} {noun}")
+        kept = sorted(totals, key=lambda key: (key != pinned, -totals[key]))[:most]
+        return sorted(kept, key=lambda key: [(value is None, value != value, value) for value in key])
+
+    def _heat(self, entry: Entry | None) -> Markup:
+        if entry is None or math.isnan(entry.score):
+            return tag("td", title=f"{_number(entry.value)}, with nothing to compare it with" if entry else "")
+        step = sum(abs(entry.score) >= score for score in _STEPS)
+        kind = f"{'hot' if entry.score > 0 else 'cold'}{step}" if step else "even"
+        title = f"{_number(entry.value)}, expected {_number(entry.expected)}, score {entry.score:+.1f}"
+        difference = entry.value - entry.expected
+        if entry.expected > 0 and self._search.call.function in ("count", "sum", "distinct"):
+            return tag("td", f"{round(100 * difference / entry.expected):+,}%", class_=kind, title=title)
+        return tag("td", f"{'+' * (difference > 0)}{_number(difference)}", class_=kind, title=title)
+
+    def _table(self, headings: Any, body: Any, kind: str) -> Markup:
+        head = tag("tr", tag("th", " \\ ".join(filter(None, self._headings))), *(tag("th", text) for text in headings))
+        lines = (tag("tr", tag("th", label, scope="row"), *cells) for label, cells in body)
+        return tag("div", tag("table", tag("thead", head), tag("tbody", *lines), class_=kind), class_="scroll")
+
+
+def _label(value: Any) -> str:
+    if value is None or value == "":
+        return tag("i", "NULL" if value is None else "empty")
+    text = str(value)
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:_LONGEST_LABEL]}\N{HORIZONTAL ELLIPSIS}"
+
+
+def _path(key: Key) -> str:
+    return tag("span", *[part for value in key for part in (" / ", _label(value))][1:] or ["All"])
+
+
+def _number(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return ""
+    if abs(value) >= 1e15 or 0 < abs(value) < 0.1:
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if value == round(value) or abs(value) >= 1000 else f"{value:,.{1 + (abs(value) < 100)}f}"

@@ -1,0 +1,208 @@
+"""Stored cubes: their layout, their queries, and what is refused."""
+
+import itertools
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from cube_oracle import ALGEBRAIC, HOLISTIC, as_rows, assert_same_cells, in_duckdb, random_table
+
+import mapfold as mf
+from mapfold.cli.main import main
+from mapfold.tables import as_table
+
+FACTS = random_table(6)
+SALES = "country,city,product,sold,amount,customer\nDE,Bonn,tea,2024-01-05,10,a\nDE,,=1+1,2024-02-01,5,a\nFR,Lyon,tea,2023-03-02,2,b\n"
+
+
+@pytest.fixture(scope="module", params=["buc", "fragments"])
+def cube(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cube") / "cube"
+    with mf.Engine(backend="inline", partitions=3, split_size="8kB"):
+        mf.Cube(FACTS, "a>b,c,d", "count,median(x)", method=request.param).write(path)
+    return mf.read_cube(path)
+
+
+def grouped(levels, where="true"):
+    query = f"SELECT {levels}, count(*), median(x) FROM FACTS WHERE {where} GROUP BY ALL ORDER BY {levels}"
+    return duckdb.sql(query).fetchall()
+
+
+@pytest.mark.parametrize(
+    ("by", "where", "levels", "condition"),
+    [
+        ("d,c", None, "d,c", "true"),
+        ("b", None, "a,b", "true"),
+        ("c", {"a": "v1"}, "c,a", "a = 'v1'"),
+        ("d", {"d": [1, 2, None]}, "d", "d IN (1, 2) OR d IS NULL"),
+        ("", ["d=1,2", "d=3", "c="], "d,c", "d IN (1, 2, 3) AND c IS NULL"),
+        ("", ["d>=2", "d<9", "c != v1"], "d,c", "d >= 2 AND d < 9 AND c IS DISTINCT FROM 'v1'"),
+        ("c", "a=nowhere", "c,a", "false"),
+    ],
+)
+def test_slices_and_dices(cube, by, where, levels, condition):
+    assert as_rows(cube.query(by, where).to_arrow()) == grouped(levels, condition)
+
+
+def test_drilling_down_and_rolling_up(cube):
+    view = cube.query("a").where(c="v1")
+    assert as_rows(view.drill_down("a").to_arrow()) == grouped("a,c,b", "c = 'v1'")
+    assert as_rows(view.drill_down("a").roll_up("b", "c").to_arrow()) == grouped("a")
+    assert cube.query("b", measures="count").roll_up("a").collect() == [{"count": len(FACTS)}]
+
+
+def test_a_query_reads_only_its_cuboid(inline, tmp_path):
+    with inline(partitions=2):
+        mf.Cube(FACTS, "a,c,d", "count,median(x)").write(tmp_path / "cube")
+    for part in (tmp_path / "cube").glob("part-*"):
+        content, footer = bytearray(part.read_bytes()), pq.read_metadata(part)
+        for group in map(footer.row_group, range(footer.num_row_groups)):
+            if group.column(3).statistics.min != 0b011:
+                start = group.column(4).data_page_offset
+                content[start : start + 16] = bytes(16)
+        part.write_bytes(content)
+    assert as_rows(mf.read_cube(tmp_path / "cube").query("a").to_arrow()) == grouped("a")
+    with pytest.raises(mf.InputError, match="part-0"):
+        mf.read_cube(tmp_path / "cube").query("c").to_arrow()
+
+
+@pytest.mark.parametrize(("measures", "min_count", "rows"), [(ALGEBRAIC, 1, 300), (HOLISTIC, 3, 300), (HOLISTIC, 1, 0)])
+def test_fragments_give_every_cuboid(inline, tmp_path, monkeypatch, measures, min_count, rows):
+    monkeypatch.setattr("mapfold.cube.fragments._BLOCK_ROWS", 70)
+    table = FACTS.slice(0, rows)
+    with inline(split_size="8kB"):
+        mf.Cube(table, "a,b,c,d", list(measures), min_count=min_count, method="fragments").write(tmp_path / "cube")
+    cube, found = mf.read_cube(tmp_path / "cube"), []
+    for grouping, kept in enumerate(itertools.product([True, False], repeat=4)):
+        for cell in cube.query(list(itertools.compress("abcd", kept))).collect():
+            found.append((*map(cell.get, "abcd"), grouping, *map(cell.get, cube.measures)))
+    assert_same_cells(found, in_duckdb(table, "a,b,c,d", measures.values(), min_count=min_count), 5)
+
+
+def test_fragments_take_more_dimensions_than_a_mask_has_bits(inline, tmp_path):
+    wide = pa.table({f"d{at}": column for at, column in enumerate(np.random.default_rng(0).integers(0, 3, (70, 200)))})
+    with inline():
+        with pytest.raises(mf.UsageError, match=r"(?s)cuboids, which is beyond.*--method fragments"):
+            mf.Cube(wide, wide.column_names)
+        mf.Cube(wide, wide.column_names, method="fragments").write(tmp_path / "cube")
+    expected = duckdb.sql("SELECT d69, d0, d31, d64, count(*) FROM wide WHERE d64 = 1 GROUP BY ALL ORDER BY ALL")
+    assert as_rows(mf.read_cube(tmp_path / "cube").query("d69,d0,d31", {"d64": 1}).to_arrow()) == expected.fetchall()
+
+
+def test_an_absurd_cube_is_refused_with_its_size_and_the_ways_out(inline, tmp_path):
+    columns = np.random.default_rng(0).integers(0, 1000, (18, 8000))
+    table = pa.table({f"d{at}": column for at, column in enumerate(columns)})
+    with inline():
+        with pytest.raises(mf.UsageError, match=r"(?s)about 2,100,000,000 cells.*--min-count.*--rollup.*fragments"):
+            mf.Cube(table, table.column_names).write(tmp_path / "cube")
+        assert not list(tmp_path.iterdir())
+        mf.Cube(table, table.column_names, min_count=5).write(tmp_path / "cube")
+    values, counts = np.unique(columns[7], return_counts=True)
+    expected = [(value, count) for value, count in zip(values, counts, strict=True) if count >= 5]
+    assert as_rows(mf.read_cube(tmp_path / "cube").query("d7").to_arrow()) == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "expected"),
+    [
+        (4, {}, "multiway, because the cube is dense"),
+        (500, {}, "pipeline, because the cube is sparse"),
+        (500, {"min_count": 5}, "buc, because the minimum count prunes"),
+        (4, {"measures": "median(a)"}, "buc, because median_a needs each cell's rows"),
+        (4, {"method": "star"}, "star, because it was asked for"),
+    ],
+)
+def test_explain_says_why(inline, values, options, expected):
+    table = pa.table(dict(zip("abcd", np.random.default_rng(0).integers(0, values, (4, 2000)), strict=True)))
+    with inline():
+        assert expected in mf.Cube(table, "a,b,c,d", **options).explain()
+
+
+@pytest.mark.parametrize(
+    ("dims", "options", "message"),
+    [
+        ("a,,b", {}, "a name is missing"),
+        ("a,a", {}, "two columns named 'a'"),
+        ("a,nowhere", {}, "no column 'nowhere'"),
+        ("year(a)", {}, r"year\(a\) needs a date"),
+        ("a", {"measures": "sum(y)"}, "sum needs numbers, but 'y' is of type string"),
+        ("a", {"measures": "mode(x)"}, "there is no measure 'mode"),
+        ("a", {"measures": "quantile(x)"}, r"as in quantile\(price, 0.9\)"),
+        ("a", {"measures": "quantile(x, 90)"}, "a fraction from 0 to 1"),
+        ("a", {"measures": "top(x, nan)"}, "a whole number"),
+        ("a", {"measures": [mf.Sum()]}, r"Measure\(aggregator, column\)"),
+        ("a", {"min_count": 0}, "min_count must be"),
+        ("a", {"method": "fast"}, "no method 'fast'"),
+        ("a", {"group_by": ["b"]}, "no dimension 'b'"),
+        ("a", {"rollup": True, "method": "fragments"}, "neither --rollup"),
+    ],
+)
+def test_bad_definitions(inline, tmp_path, dims, options, message):
+    with inline(), pytest.raises(mf.MapfoldError, match=message):
+        mf.Cube(FACTS, dims, **options).write(tmp_path / "cube")
+
+
+def test_bad_queries_and_folders(inline, tmp_path):
+    with inline():
+        mf.Cube(FACTS, "a,d", rollup=True).write(tmp_path / "cube")
+        as_table(FACTS).write_table(tmp_path / "table")
+    cube = mf.read_cube(tmp_path / "cube")
+    for options, message in [
+        ({"by": "d"}, r"no group-by \(d\); it has \(\), \(a\), \(a, d\)"),
+        ({"where": "d=1.5"}, "'1.5' is not a value of d"),
+        ({"where": {"d": 1.5}}, "1.5 is not a value of d"),
+        ({"where": "d"}, "cannot read the condition"),
+        ({"measures": "sum_x"}, "no measure 'sum_x'; it has count"),
+    ]:
+        with pytest.raises(mf.UsageError, match=message):
+            cube.query(**options).to_arrow()
+    with pytest.raises(mf.InputError, match="not a cube"):
+        mf.read_cube(tmp_path / "table")
+    manifest = json.loads((tmp_path / "cube/_table.json").read_text())
+    manifest["metadata"]["cube"]["format"] += 1
+    (tmp_path / "cube/_table.json").write_text(json.dumps(manifest))
+    with pytest.raises(mf.InputError, match="newer mapfold"):
+        mf.read_cube(tmp_path / "cube")
+    (tmp_path / "cube/part-00000.parquet").unlink()
+    with pytest.raises(mf.InputError):
+        mf.read_cube(tmp_path / "cube")
+
+
+def test_names_may_hold_anything(inline, tmp_path):
+    table = pa.table({'a,"b">c': [1], "price (net)": [2], "x.y": [3], "count": [4]})
+    with inline():
+        mf.Cube(table, '"a,""b"">c", x.y, "count" as n', "count, sum(price (net))").write(tmp_path / "cube")
+    cells = mf.read_cube(tmp_path / "cube").query(['a,"b">c', "n"], "x.y=3").collect()
+    assert cells == [{'a,"b">c': 1, "n": 4, "x.y": 3, "count": 1, "sum_price (net)": 2}]
+
+
+def test_the_commands_of_the_manual(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    Path("sales.csv").write_text(SALES)
+    manual = (Path(__file__).parents[2] / "docs/cubes.md").read_text()
+    for line in "".join(re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)).replace("\\\n", "").splitlines():
+        words = shlex.split(line, comments=True)[1:]
+        assert main(words + ["--backend", "inline"] * ("sales.csv" in words)) == 0, line
+    capfd.readouterr()
+    assert main(["cube", "query", "cube", "--by", "city,product", "--where", "country=DE", "--measures", "count"]) == 0
+    assert capfd.readouterr().out.splitlines() == ["country,city,product,count", "DE,Bonn,tea,1", "DE,,'=1+1,1"]
+    assert main(["cube", "sales.csv", "--dims", "city", "-o", "cube", "--backend", "inline"]) == 1
+    assert "already exists" in capfd.readouterr().err
+
+
+@pytest.mark.integration
+def test_the_python_of_the_manual(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/cubes.md").read_text()
+    (tmp_path / "sales.csv").write_text(SALES)
+    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
+    ran = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 0 and "Bonn" in ran.stdout, ran.stderr
