@@ -24,6 +24,9 @@ if TYPE_CHECKING:
         Top,
         Variance,
     )
+    from mapfold.cube.building import Cube
+    from mapfold.cube.measures import Measure
+    from mapfold.cube.stored import read_cube
     from mapfold.dataset import Dataset, join_all
     from mapfold.driver.events import JobResult, Progress, Skipped
     from mapfold.engine import Engine
@@ -69,6 +72,7 @@ __all__ = [
     "Context",
     "Count",
     "CountDistinct",
+    "Cube",
     "Dataset",
     "Engine",
     "Estimate",
@@ -81,6 +85,7 @@ __all__ = [
     "MapfoldError",
     "Max",
     "Mean",
+    "Measure",
     "Median",
     "Min",
     "OutputError",
@@ -116,6 +121,7 @@ __all__ = [
     "pair_with",
     "read",
     "read_csv",
+    "read_cube",
     "read_database",
     "read_files",
     "read_fixed",
@@ -157,6 +163,9 @@ _MODULES = (
     "tables.table",
     "tables.opening",
     "tables.querying.queries",
+    "cube.measures",
+    "cube.stored",
+    "cube.building",
 )
 
 if not TYPE_CHECKING:

@@ -18,6 +18,7 @@ COMMANDS = {
     "cat": "print the records of files in any format",
     "sql": "answer a query over files, tables and databases",
     "load": "write a table as indexed Parquet",
+    "cube": "compute every roll-up of a table, query it, or report what stands out",
     "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",
     "check": "test whether the answer depends on the combiner or the splits",

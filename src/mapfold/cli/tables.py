@@ -72,12 +72,12 @@ def running(given: argparse.Namespace) -> Iterator[Engine]:
         yield stack.enter_context(engine_for(given, **options))
 
 
-def table_summary(result: JobResult) -> str:
+def table_summary(result: JobResult, noun: str = "row") -> str:
     """The engine's own counts are of batches, wherever an output takes those."""
     counters = result.counters
     count = counters["table.rows_out"] or counters["output.records"]
     size = f", {format_size(counters['output.bytes'])}, to {result.path}" if result.path else ""
-    lines = [f"Done in {result.seconds:.2f} s", f"  wrote     {count:,} row{'s' * (count != 1)}{size}"]
+    lines = [f"Done in {result.seconds:.2f} s", f"  wrote     {count:,} {noun}{'s' * (count != 1)}{size}"]
     if result.skipped:
         lines.append(f"  skipped   {counters['skipped.records']:,} rows and {counters['skipped.files']:,} files")
     return "\n".join(lines)
