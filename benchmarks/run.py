@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import clusters
+import cubes
 import hadoop_files
 import local
 import sql_tables
@@ -21,6 +22,10 @@ SUITES = {
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
+    "cubes": cubes.against_duckdb,
+    "cube-methods": cubes.methods,
+    "cube-skew": cubes.skew,
+    "cube-fragments": cubes.fragments,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,
