@@ -31,14 +31,16 @@ if TYPE_CHECKING:
 
 _NAMED = re.compile(r"([^/:=]+)=(.+)", re.DOTALL)
 # DuckDB gives these as the same Python values as Arrow does.
-_PLAIN_TYPES = re.compile(r"U?(TINY|SMALL|BIG)INT|HUGEINT|U?INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|BOOLEAN|DATE|TIMESTAMP")
+_PLAIN_TYPES = re.compile(
+    r"U?(TINY|SMALL|BIG)INT|HUGEINT|U?INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|BOOLEAN|DATE|TIMESTAMP"
+)
 _ROWS_AT_ONCE = 2048
 
 
 def main(arguments: list[str]) -> int:
     parser = _parser()
     given = parser.parse_intermixed_args(arguments)
-    text = single.checked_query(_query_text(given.query))
+    text = _query_text(given.query)
     named = _named_paths(given.tables or ())
     paths = {name: named[name] for name in single.mentioned(text, named)}
     destination = Destination(given, default_format="csv" if given.output in (None, "-") else "parquet")
@@ -132,12 +134,12 @@ def _printed_at_once(text: str, paths: Mapping[str, list[str]], given: argparse.
         if not (view := _plain_view(listed)):
             return False
         views[name] = view
-    with single.SingleQuery(text, views).opened(settings) as relation:
+    with single.SingleQuery(text, views).opened(settings) as (connection, relation):
         names = relation.columns
         if len(set(names)) < len(names) or not all(_PLAIN_TYPES.fullmatch(str(type)) for type in relation.types):
             return False
-        first = relation.fetchmany(_ROWS_AT_ONCE)
-        rows = chain(first, chain.from_iterable(iter(lambda: relation.fetchmany(_ROWS_AT_ONCE), [])))
+        first = connection.execute(text).fetchmany(_ROWS_AT_ONCE)
+        rows = chain(first, chain.from_iterable(iter(lambda: connection.fetchmany(_ROWS_AT_ONCE), [])))
         if is_shown:
             print(shown(names, rows))
         else:

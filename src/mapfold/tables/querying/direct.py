@@ -30,7 +30,7 @@ class Direct(NamedTuple):
     schema: Schema
 
     def batches(self) -> Iterator[RecordBatch]:
-        with self.query.opened(current_engine().settings) as relation:
+        with self.query.opened(current_engine().settings) as (_, relation):
             for batch in batches.as_batches(relation.to_arrow_reader(duck.RESULT_ROWS)):
                 yield batches.conformed(batch.rename_columns(self.schema.names), self.schema)
 
@@ -85,7 +85,9 @@ class _SavedResult(Source):
             weakref.finalize(self, _remove, path)
             with writing(path), open(descriptor, "wb") as file, pa.ipc.new_stream(file, batch.schema) as writer:
                 writer.write_batch(batch)
-                while file.tell() < (options.split_size or _SPLIT_BYTES) and (more := next(remaining, None)) is not None:
+                while (
+                    file.tell() < (options.split_size or _SPLIT_BYTES) and (more := next(remaining, None)) is not None
+                ):
                     writer.write_batch(more)
             pieces.append(_SavedPiece(path))
         return Splits([(piece,) for piece in pieces], sum(piece.size for piece in pieces), self._direct.query.paths)
