@@ -9,8 +9,10 @@ from pathlib import Path
 import clusters
 import cubes
 import hadoop_files
+import image_bundles
 import local
 import sql_tables
+import text_formats
 from make_data import DICTIONARY
 
 SUITES = {
@@ -19,6 +21,8 @@ SUITES = {
     "scaling": local.scaling,
     "memory": local.memory,
     "faults": local.faults,
+    "csv": text_formats.read_csv,
+    "jsonl": text_formats.read_jsonl,
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
@@ -26,6 +30,9 @@ SUITES = {
     "cube-methods": cubes.methods,
     "cube-skew": cubes.skew,
     "cube-fragments": cubes.fragments,
+    "thumbnails": image_bundles.thumbnails,
+    "culling": image_bundles.culling,
+    "image-memory": image_bundles.memory,
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,

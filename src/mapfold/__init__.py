@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from mapfold.formats.files import InputFormat
     from mapfold.formats.hadoop.lookup import MapFile
     from mapfold.formats.output import LineFormat, OutputFormat, PartWriter
+    from mapfold.formats.text import TextInput
     from mapfold.growing.updating import incremental
     from mapfold.mappers import extract, field, fields, key_by, matches, number, pair_with, swap, tokenize
     from mapfold.snapshots.estimates import Estimate
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         read_database,
         read_files,
         read_fixed,
+        read_images,
         read_jsonl,
         read_key_values,
         read_mapfile,
@@ -100,6 +102,7 @@ __all__ = [
     "StandardDeviation",
     "Sum",
     "Table",
+    "TextInput",
     "Top",
     "Unreadable",
     "UsageError",
@@ -125,6 +128,7 @@ __all__ = [
     "read_database",
     "read_files",
     "read_fixed",
+    "read_images",
     "read_jsonl",
     "read_key_values",
     "read_mapfile",
@@ -151,6 +155,7 @@ _MODULES = (
     "formats.base",
     "formats.output",
     "formats.files",
+    "formats.text",
     "driver.events",
     "engine",
     "writes",

@@ -272,7 +272,8 @@ class Job:
             output.commit(parts, extras | self._manifests(output, parts))
         self._has_succeeded = True
         path = self._outputs[0].name if len(self._outputs) == 1 else None
-        self.result = JobResult(self.ledger.counters(), self.ledger.seconds, path, skipped)
+        skipped_path = self._outputs[0].extra_path(BAD_RECORDS) if path and skipped else None
+        self.result = JobResult(self.ledger.counters(), self.ledger.seconds, path, skipped, skipped_path)
 
     def _manifests(self, output: Output, parts: Sequence[Part]) -> dict[str, bytes]:
         endings = [stage.program.output for stage in self._plan.stages]

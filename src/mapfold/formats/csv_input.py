@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
@@ -29,7 +30,7 @@ from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import codec_of, open_input
 
 _HEAD = 64 * KB
-_NO_QUOTE = "\n"  # Never taken for a quote, since the scanner looks for line ends first.
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 
 class _RowTooLong(Exception):
@@ -132,6 +133,7 @@ class CsvInput(InputFormat):
         csv.field_size_limit(max(csv.field_size_limit(), self._limit))
         decoder = Decoder(self._encoding, at_file_start=not start)
         line = 0
+        last: dict[str, str] = {}
         try:
             if start and self._known:
                 layout = self._known
@@ -146,8 +148,9 @@ class CsvInput(InputFormat):
             for text in self._whole_rows(texts, layout, with_rest=end is None or self._is_cut_between_rows):
                 batch = None if decoder.has_failed else self._regular(text, layout, line)
                 for item in [batch] if batch else self._row_by_row(text, layout, line, decoder):
+                    if isinstance(item, Batch):
+                        line, last = item.end, dict(item.records[-1]) if item.records else last
                     yield item
-                    line = item.end if isinstance(item, Batch) else line
         except _RowTooLong as error:
             reason = (
                 f"the row is longer than the limit of {self._limit:,} characters; "
@@ -155,6 +158,8 @@ class CsvInput(InputFormat):
             )
             yield Unreadable(line, error.args[0], reason)
             raise DamagedFile(f"{reason}. The rows after it cannot be found") from None
+        if _TOTAL.fullmatch(label := next(filter(None, last.values()), "")) and not stream.read(1):
+            log_line(f"{stream.name}: the last row, {label!r}, is read as data; filter it out if it sums the others")
         yield Batch([], (), line)
 
     def _detect(self, texts: Iterator[str]) -> tuple[Layout, Iterator[str]]:
@@ -166,6 +171,9 @@ class CsvInput(InputFormat):
             lines += max(text.count("\n"), text.count("\r"))
             if cut_short := len(head) >= _HEAD and (lines > (self._skip_lines or 0) + 2 or len(head) > self._limit):
                 break
+        first_line = io.StringIO(head, newline="").readline()
+        if self._header and not self._skip_lines and (problem := Decoder(self._encoding).problem_in(first_line)):
+            raise InputError(f"in line 1, {problem}")  # Before any guess is made from what is not text.
         layout = self._known or detect_layout(
             head[: max(head.rfind("\n"), head.rfind("\r")) + 1] or head if cut_short else head,
             separator=self._separator,
@@ -185,16 +193,14 @@ class CsvInput(InputFormat):
 
     def _whole_rows(self, texts: Iterable[str], layout: Layout, with_rest: bool) -> Iterator[str]:
         """The same text, cut only between rows. The rest is whatever follows the last line end."""
-        dialect = (layout.separator, layout.quote or _NO_QUOTE, layout.skip_spaces)
+        dialect = (layout.separator, layout.quote, layout.skip_spaces)
         pending, wanted = "", 0
         for text in texts:
             pending += text
             # An unfinished row is scanned again only when it has doubled.
             while len(pending) > wanted:
                 window = pending[: self._limit + 2]
-                is_plain = not layout.quote or layout.quote not in window
-                length = (is_plain and window.rfind("\n") + 1) or whole_rows_length(window, *dialect)
-                if length:
+                if length := whole_rows_length(window, *dialect):
                     yield pending[:length]
                     pending = pending[length:]
                 elif len(window) == self._limit + 2:
@@ -204,18 +210,14 @@ class CsvInput(InputFormat):
             yield rows
 
     def _regular(self, text: str, layout: Layout, line: int) -> Batch | None:
-        """The quick way, if every line is one full row."""
+        """The quick way, if every row is full."""
         if self._guard_formulas and "'" in text and formulas.MAYBE_GUARDED.search(text):
             return None
-        reader = layout.reader(text)
         try:
-            rows = list(reader)
+            named = name_fields(layout.columns, layout.reader(text), line)
         except csv.Error:
             return None
-        if reader.line_num != len(rows) or not all(map(any, rows)):
-            return None
-        records = name_fields(layout.columns, rows)
-        return Batch(records, range(line, line + len(rows)), line + len(rows)) if records else None
+        return Batch(*named) if named else None
 
     def _row_by_row(self, text: str, layout: Layout, line: int, decoder: Decoder) -> Iterator[Batch | Unreadable]:
         lines = io.StringIO(text, newline="").readlines()
