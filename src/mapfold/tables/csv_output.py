@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from array import array
+from collections.abc import Iterable
+from itertools import accumulate
+
 from mapfold.formats import formulas
 from mapfold.formats.csv_output import CsvOutput, _text
 from mapfold.formats.output import LineFormat
@@ -12,6 +16,13 @@ from mapfold.task.counters import counter
 _MAYBE_FORMULA = f"^[{''.join(f'{chr(92)}x{ord(first):02x}' for first in sorted(formulas.FIRST_CHARACTERS))}]"
 
 
+def _texts(values: Iterable[str]) -> Array:
+    """`pyarrow.array`, or a Python value given to a compute function, would import pandas, which is slow."""
+    encoded = list(map(str.encode, values))
+    ends = array("i", accumulate(map(len, encoded), initial=0))
+    return pa.Array.from_buffers(pa.string(), len(encoded), [None, *map(pa.py_buffer, (ends, b"".join(encoded)))])
+
+
 class BatchCsvOutput(LineFormat):
     def __init__(self, rows: CsvOutput, schema: Schema) -> None:
         super().__init__(rows.compression)
@@ -20,29 +31,30 @@ class BatchCsvOutput(LineFormat):
         self.name, self.suffix, self.header = rows.name, rows.suffix, rows.header
 
     def encode(self, record: RecordBatch) -> bytes:
-        batch, separator = batches.conformed(record, self._schema), self._rows._separator
+        batch = batches.conformed(record, self._schema)
+        separator, newline = _texts([self._rows._separator, "\n"])
         counter("table.rows_out").add(batch.num_rows)
         if batch.num_columns > 1 and batch.num_rows:
             lines = pc.binary_join_element_wise(*map(self._cells, batch.schema.names, batch.columns), separator)
             if pc.min(pc.utf8_length(lines)).as_py() >= batch.num_columns:  # No row is all empty.
-                whole = pa.ListArray.from_arrays([0, len(lines)], lines)
-                return bytes(pc.binary_join(whole, "\n")[0].as_buffer()) + b"\n"
+                whole = pa.ListArray.from_arrays(pa.arange(0, len(lines) + 1, len(lines)), lines)
+                return bytes(pc.binary_join(whole, newline)[0].as_buffer()) + b"\n"
         return b"".join(map(self._rows.encode, batches.rows_of(batch)))
 
     def _cells(self, name: str, column: Array) -> Array:
-        type = column.type
+        type, (nothing, quote) = column.type, _texts(["", '"'])
         if type == pa.string() or pa.types.is_integer(type):
-            cells = column.cast(pa.string()).fill_null("")
+            cells = column.cast(pa.string()).fill_null(nothing)
         else:
-            cells = pa.array(map(_text, batches.python_values(name, column)), pa.string())
+            cells = _texts(map(_text, batches.python_values(name, column)))
         is_number = pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_decimal(type)
         if self._rows._guard_formulas and not is_number:
             suspects = pc.match_substring_regex(cells, _MAYBE_FORMULA)
             if suspects.true_count:
-                guarded = pa.array(map(formulas.guard, cells.filter(suspects).to_pylist()), pa.string())
+                guarded = _texts(map(formulas.guard, cells.filter(suspects).to_pylist()))
                 cells = pc.replace_with_mask(cells, suspects, guarded)
         special = pc.match_substring_regex(cells, f'[",;\\t\\r\\n]|\\x{{{ord(self._rows._separator):x}}}')
         if not special.true_count:
             return cells
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+        quoted = pc.binary_join_element_wise(quote, pc.replace_substring(cells, '"', '""'), quote, nothing)
         return pc.if_else(special, quoted, cells)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, BinaryIO, NamedTuple
@@ -68,6 +69,7 @@ class BatchParquetOutput(OutputFormat):
 class _Writer(PartWriter):
     def __init__(self, file: BinaryIO, schema: Schema, compression: str, index: Index) -> None:
         self._file = file
+        self._pending = io.BytesIO()  # Arrow writes each page and header by itself, which is slow through Python.
         self._schema = schema
         self._compression = compression
         self._index = index
@@ -94,6 +96,7 @@ class _Writer(PartWriter):
     def close(self) -> None:
         self._end_row_group(is_last=True)
         self._writer.close()
+        self._flush()
 
     def summary(self) -> tuple[int, int, dict[str, list[Any]]]:
         return self._rows, self._size, {name: list(self._range(name)) for name in self._extremes}
@@ -116,16 +119,23 @@ class _Writer(PartWriter):
         if self._held:
             table = pa.Table.from_batches(self._held)
             self._writer.write_table(table, row_group_size=table.num_rows)
+            self._flush()
             for name, extremes in self._extremes.items():
                 extremes += pc.min_max(table[name]).as_py().values()
                 self._nulls[name] += table[name].null_count
         self._rows, self._size = self._rows + self._held_rows, self._size + self._held_size
         self._held, self._held_rows, self._held_size = [], 0, 0
 
+    def _flush(self) -> None:
+        """Arrow counts its own position, so the buffer can start again."""
+        self._file.write(self._pending.getvalue())
+        self._pending.seek(0)
+        self._pending.truncate()
+
     def _open(self, most_rows: int) -> Any:
         filters = {name: {"ndv": max(1, most_rows), "fpp": _FALSE_POSITIVES} for name in self._index.bloom}
         return require("pyarrow.parquet", "tables").ParquetWriter(
-            self._file,
+            self._pending,
             self._schema,
             compression=self._compression,
             write_page_checksum=True,

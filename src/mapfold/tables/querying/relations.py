@@ -220,7 +220,9 @@ class Catalog:
     def _moved(self, relation: Relation, delivery: Delivery) -> Relation:
         return self._reading((relation,), delivery, self.types(relation), relation.rows)
 
-    def _reading(self, source: Any, delivery: Delivery, types: Mapping[str, str], rows: float, hint: str = "") -> Relation:
+    def _reading(
+        self, source: Any, delivery: Delivery, types: Mapping[str, str], rows: float, hint: str = ""
+    ) -> Relation:
         name = self.fresh(hint or {"split": "union", "shuffle": "shuffled", "broadcast": "broadcast"}[delivery])
         nothing = ", ".join(f"CAST(NULL AS {type}) AS {quote(column)}" for column, type in types.items())
         with duck.explaining(UsageError):
