@@ -52,7 +52,10 @@ def methods(options):
         path, dims = _random_table(options.work, *shape)
         command = _cube(path, options.output, dims, "count,sum(x)", minimum)
         contenders = {method: [*command, "--method", method] for method in METHODS}
-        seconds = {each: figure.seconds for each, figure in compare(contenders, options.output, options.rounds, _digest).items()}
+        seconds = {
+            each: figure.seconds
+            for each, figure in compare(contenders, options.output, options.rounds, _digest).items()
+        }
         indexing = run([*command, "--method", "fragments"]).seconds
         shutil.rmtree(options.output)
         chosen = _printed([*command, "--explain"]).partition("method")[2].split()[0].rstrip(",")
@@ -63,13 +66,21 @@ def methods(options):
 def skew(options):
     path, dims = _random_table(options.work, 2_000_000, 5, 20, 0, hot=0.8)
     report = options.work / "cubes" / "report.json"
-    print("\n80% of rows in one group\n\n| Measures | Stage | Tasks | Largest to mean, bytes | Seconds |\n|---|---:|---:|---:|---:|")
+    print(
+        "\n80% of rows in one group\n"
+    )
+    print(
+        "| Measures | Stage | Tasks | Largest to mean, bytes | Seconds |\n|---|---:|---:|---:|---:|"
+    )
     for measures in ("count,sum(x)", "distinct(x),median(x)"):
         run([*_cube(path, options.output, dims, measures, 1), "--report", report])
         shutil.rmtree(options.output)
         for number, stage in enumerate(json.loads(report.read_text())["stages"]):
             if stage["phase"] == "reduce":
-                loads = zip(*((task["counters"].get("reduce.bytes_in", 0), task["seconds"]) for task in stage["tasks"]), strict=True)
+                loads = zip(
+                    *((task["counters"].get("reduce.bytes_in", 0), task["seconds"]) for task in stage["tasks"]),
+                    strict=True,
+                )
                 ratios = " | ".join(f"{max(each) / statistics.mean(each):.2f}" for each in loads)
                 print(f"| {measures} | {number} | {len(stage['tasks'])} | {ratios} |", flush=True)
 

@@ -39,7 +39,7 @@ HOLISTIC = {
 
 
 def random_table(seed, rows=300, sizes=(3, 9, 2, 40), hot=0.0):
-    """Dimensions a, b, ... with Zipf's skew, and x, f and y to measure. A share `hot` of rows is in one finest group."""
+    """Skewed dimensions a, b, ..., and x, f and y to measure. A share `hot` of the rows is in one finest group."""
     random = np.random.default_rng(seed)
     is_hot = random.random(rows) < hot
 

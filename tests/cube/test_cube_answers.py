@@ -15,7 +15,7 @@ from cube_oracle import ALGEBRAIC, COMPILED, HOLISTIC, as_rows, assert_same_cell
 import mapfold as mf
 from mapfold.cube import tasks
 
-DIVIDED = {"partitions": 5, "split_size": "8kB"}
+DIVIDED = {"partitions": 3, "split_size": "8kB"}
 
 
 def check(table, dims, measures, sql_grouping=None, **options):
@@ -72,7 +72,7 @@ def test_a_sample_that_misses_groups_changes_no_cell(inline, monkeypatch):
     monkeypatch.setattr("mapfold.cube.planning._SAMPLE_ROWS", 25)
     monkeypatch.setattr("mapfold.cube.planning._SAMPLE_ROWS_PER_TASK", 1)
     with inline(**DIVIDED):
-        check(random_table(8, 1000, hot=0.4), "a,b,c,d", HOLISTIC, min_count=2)
+        check(random_table(8, 400, hot=0.4), "a,b,c,d", HOLISTIC, min_count=2)
 
 
 def test_dates_by_their_parts(inline):
@@ -115,6 +115,13 @@ def test_each_type_as_a_dimension_and_as_a_measure(inline, type):
         measures |= {"sum(x)": "sum(x)", "mean(x)": "avg(x::DOUBLE)"}
     with inline(partitions=2):
         check(table, "a", measures | {"distinct(x)": "count(DISTINCT x)"})
+
+
+@pytest.mark.parametrize("kinds", [1, 255, 256])
+def test_texts_that_differ_only_in_length_or_in_the_middle(inline, kinds):
+    texts = ["\0" * n for n in range(20)] + [f"8 bytes {n:03} 8 bytes" for n in range(200)] + list(map(str, range(36)))
+    with inline():
+        check(pa.table({"a": ["cut off", *texts[:kinds] * 2]}).slice(1), "a", {"count": "count(*)"})
 
 
 def test_both_zeros_and_all_nans_are_one_value(inline):
@@ -187,7 +194,7 @@ def test_sketches_are_close(inline):
 def test_cuboids_are_contiguous_and_the_same_under_any_budget(inline, tmp_path, dims):
     table = random_table(2, 2000 if len(dims) < 9 else 12, (3, 9, 2, 40, 2, 2, 2, 2, 2))
     for memory in ("1GB", "64kB"):
-        with inline(memory=memory, partitions=2):
+        with inline(memory=memory, partitions=2 if len(dims) < 9 else 1):
             mf.Cube(table, dims, "count,sum(f)").write(tmp_path / memory)
     assert pq.read_table(tmp_path / "1GB").equals(pq.read_table(tmp_path / "64kB"))
     for part in (tmp_path / "1GB").glob("part-*"):

@@ -20,7 +20,11 @@ from mapfold.cli.main import main
 from mapfold.tables import as_table
 
 FACTS = random_table(6)
-SALES = "country,city,product,sold,amount,customer\nDE,Bonn,tea,2024-01-05,10,a\nDE,,=1+1,2024-02-01,5,a\nFR,Lyon,tea,2023-03-02,2,b\n"
+SALES = """country,city,product,sold,amount,customer
+DE,Bonn,tea,2024-01-05,10,a
+DE,,=1+1,2024-02-01,5,a
+FR,Lyon,tea,2023-03-02,2,b
+"""
 
 
 @pytest.fixture(scope="module", params=["buc", "fragments"])
@@ -124,6 +128,12 @@ def test_explain_says_why(inline, values, options, expected):
     table = pa.table(dict(zip("abcd", np.random.default_rng(0).integers(0, values, (4, 2000)), strict=True)))
     with inline():
         assert expected in mf.Cube(table, "a,b,c,d", **options).explain()
+
+
+def test_star_is_chosen_for_a_skewed_iceberg(inline):
+    table = pa.table(dict(zip("abcdef", np.random.default_rng(0).zipf(3, (6, 5000)), strict=True)))
+    with inline():
+        assert "star, because" in mf.Cube(table, table.column_names, min_count=50).explain()
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,10 @@ def sales(planted, factor=1.0, more_rows=0):
     """Regions, products and months differ greatly, but independently. Only the planted cell is out of line."""
     random, rows = np.random.default_rng(0), 30_000
     sizes = {"region": 5, "product": 8, "month": 6}
-    columns = {name: random.choice(size, rows, p=np.arange(2, size + 2) / sum(range(2, size + 2))) for name, size in sizes.items()}
+    columns = {
+        name: random.choice(size, rows, p=np.arange(2, size + 2) / sum(range(2, size + 2)))
+        for name, size in sizes.items()
+    }
     for name, value in planted.items():
         columns[name][:more_rows] = value
     amount = random.normal(100 + 5 * columns["region"] + 3 * columns["product"], 10)
@@ -43,7 +46,8 @@ def cube_of(inline, tmp_path):
 @pytest.mark.parametrize(
     ("change", "measures"),
     [
-        ({"more_rows": 400}, ["count", "sum_amount", "distinct_customer"]),
+        ({"more_rows": 400}, ["count", "sum_amount"]),
+        ({"more_rows": 200}, ["distinct_customer"]),
         ({"factor": 3}, ["sum_amount", "mean_amount", "median_amount", "sum_profit"]),
         ({"factor": 100}, ["sum_amount", "mean_amount", "median_amount"]),
         ({"factor": 0.1}, ["sum_amount", "mean_amount", "median_amount"]),
@@ -83,7 +87,9 @@ def test_every_kind_of_cube_has_a_page(cube_of, tmp_path, dims, options):
     table = sales({"region": 0}).slice(0, 500)
     cube_of(table, dims, "count", **options).report(tmp_path / "page.html")
     pivot = (tmp_path / "page.html").read_text().partition('id="pivot"')[2]
-    assert ("<td>500</td>" in pivot or '"total">500<' in pivot) == ("group_by" not in options and "min_count" not in options)
+    assert ("<td>500</td>" in pivot or '"total">500<' in pivot) == (
+        "group_by" not in options and "min_count" not in options
+    )
 
 
 @pytest.fixture

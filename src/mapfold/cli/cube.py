@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import sys
+from typing import Any
 
 from mapfold.log import log_line
 
+_ROWS_AT_ONCE = 16_384
 _MEASURES = """measures:
   count  count(x)  sum(x)  min(x)  max(x)  mean(x)  variance(x)  stddev(x)
   distinct(x)  median(x)  quantile(x, 0.9)  top(x, 3)     exact; top gives the most frequent values
@@ -107,14 +109,30 @@ def _query(arguments: list[str]) -> None:
 
     measures = given.measures and ",".join(given.measures)
     cells = read_cube(given.cube).query(",".join(given.by or ()), given.where, measures).to_arrow()
-    from mapfold.engine import Engine
-    from mapfold.tables import as_table
+    if given.output or given.output_format or given.output_options or given.compression:
+        from mapfold.engine import Engine
+        from mapfold.tables import as_table
 
-    with Engine(backend="inline"):
-        if given.output is None and sys.stdout.isatty() and not (given.output_format or given.output_options):
-            as_table(cells).show()
-        else:
+        with Engine(backend="inline"):
             destination.write(as_table(cells))
+    else:
+        _print(cells)
+
+
+def _print(cells: Any) -> None:
+    """Without a job, which would take longer to start than the query took."""
+    from mapfold.formats.csv_output import CsvOutput
+    from mapfold.tables.batches import rows_of
+    from mapfold.tables.csv_output import BatchCsvOutput
+    from mapfold.tables.showing import shown
+
+    batches = cells.to_batches(_ROWS_AT_ONCE)
+    if sys.stdout.isatty():
+        print(shown(cells.column_names, (list(row.values()) for batch in batches for row in rows_of(batch))))
+    else:
+        format = BatchCsvOutput(CsvOutput(), cells.schema)
+        sys.stdout.buffer.write(format.header)
+        sys.stdout.buffer.writelines(map(format.encode, batches))
 
 
 def _report(arguments: list[str]) -> None:

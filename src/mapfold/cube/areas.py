@@ -77,7 +77,9 @@ class Split:
         for branch in self.branches:
             yield from branch.child.descendants() if branch.child else ()
 
-    def members(self, rows: Rows, places: Vector = None, groups: Vector = None) -> Iterator[tuple[Split, Vector, Vector]]:
+    def members(
+        self, rows: Rows, places: Vector = None, groups: Vector = None
+    ) -> Iterator[tuple[Split, Vector, Vector]]:
         """For each wanted cuboid from here down: the places of the rows in its split groups, and their groups."""
         if places is None:
             places, groups = np.arange(rows.size), np.zeros(rows.size, np.int64)
@@ -89,23 +91,21 @@ class Split:
                 if len(kept := (found >= 0).nonzero()[0]):
                     yield from branch.child.members(rows, places.take(kept), found.take(kept))
 
-    def route(
-        self, rows: Rows, groups: Vector, sizes: Mapping[int, int], measures: Measures
-    ) -> Iterator[tuple[Area, Rows, Vector]]:
+    def route(self, rows: Rows, groups: Vector, measures: Measures) -> Iterator[tuple[Area, Rows, Vector]]:
         """The rows for each area from here down, with their tasks."""
         for at, branch in enumerate(self.branches):
             needed = int(np.bitwise_or.reduce([later.area.levels for later in self.branches[at:]]))
             if mask_of(rows.codes) & ~needed:
                 rows = rows.only(needed)
                 if rows.states is not None:  # As a combiner would, and each time from the last, smaller result.
-                    rows, firsts = rows.collapsed(sizes, measures)
+                    rows, firsts = rows.collapsed(measures)
                     groups = groups.take(firsts)
             own, keys = rows.only(branch.area.levels), branch.keys(groups, rows.codes[branch.level])
             if branch.child:
                 found = branch.split_groups(keys)
                 split, whole = (found >= 0).nonzero()[0], (found < 0).nonzero()[0]
                 if len(split) and branch.child.branches:
-                    yield from branch.child.route(own.take(split), found.take(split), sizes, measures)
+                    yield from branch.child.route(own.take(split), found.take(split), measures)
                 own, keys = own.take(whole), keys.take(whole)
             if own.size:
                 yield branch.area, own, branch.area.tasks.take(keys % len(branch.area.tasks))
@@ -120,9 +120,9 @@ class Division(NamedTuple):
     def tasks(self) -> int:
         return len(self.loads)
 
-    def route(self, rows: Rows, sizes: Mapping[int, int], measures: Measures) -> Iterator[tuple[Area, Rows, Vector]]:
+    def route(self, rows: Rows, measures: Measures) -> Iterator[tuple[Area, Rows, Vector]]:
         groups = np.zeros(rows.size, np.int64)
-        return self.root.route(rows, groups, sizes, measures) if self.root else iter([(self.areas[0], rows, groups)])
+        return self.root.route(rows, groups, measures) if self.root else iter([(self.areas[0], rows, groups)])
 
 
 class Divider:
@@ -155,7 +155,8 @@ class Divider:
         for _ in range(4):
             root, loads, largest = self._tree(limits, fewest_tasks)
             total = sum((load.sum(axis=0) for _, load in loads), np.zeros(2))
-            tasks = max(fewest_tasks, math.ceil(total[0] / self._most_rows))
+            needed = math.ceil(total[0] / self._most_rows)
+            tasks = fewest_tasks if needed <= fewest_tasks else needed + needed % 2  # As cores come in pairs.
             if (largest <= total / tasks * 1.1).all():
                 break
             limits = np.minimum(limits, total / tasks)

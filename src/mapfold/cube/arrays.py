@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from mapfold.cube.kernel import native
 from mapfold.extras import require
 
 np = require("numpy", "tables")
@@ -116,6 +117,12 @@ def encoded(array: Array) -> tuple[Vector, Array]:
             is_present = np.bincount(offsets) > 0
             codes = offsets if is_present.all() else (is_present.cumsum() - 1).astype(np.uint8).take(offsets)
             return codes, to_arrow(is_present.nonzero()[0].astype(values.dtype) + least)
+    if array.type == pa.string() and len(array) and not array.null_count:
+        _, ends, data = array.buffers()
+        ends = np.frombuffer(ends, np.int32)[array.offset :][: len(array) + 1]
+        codes, firsts = native.group_texts(ends, np.frombuffer(data or b"", np.uint8))
+        if len(firsts):
+            return codes, take(array, firsts)
     if not pa.types.is_dictionary(array.type):
         array = pc.dictionary_encode(comparable(array), null_encoding="encode")
     return to_numpy(array.indices), array.dictionary
@@ -166,7 +173,11 @@ def unified(parts: Sequence[tuple[Vector, Array]]) -> tuple[Vector, Array]:
     """The codes of several arrays, end to end, in one dictionary."""
     ranks, dictionary = ranked(pa.concat_arrays([own for _, own in parts]))
     by_part = np.split(ranks.astype(code_type(len(dictionary))), np.cumsum([len(own) for _, own in parts]))
-    return np.concatenate([new.take(codes) for (codes, _), new in zip(parts, by_part, strict=False)]), dictionary
+    return np.concatenate([recoded(codes, new) for (codes, _), new in zip(parts, by_part, strict=False)]), dictionary
+
+
+def recoded(codes: Vector, new: Vector) -> Vector:
+    return codes.astype(new.dtype, copy=False) if (new == np.arange(len(new))).all() else new.take(codes)
 
 
 def runs(values: Vector) -> list[tuple[int, int]]:

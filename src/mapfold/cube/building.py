@@ -33,6 +33,7 @@ from mapfold.task.broadcast import broadcast
 MAX_CELLS = 1_000_000_000
 _MOST_LEVELS = 62  # A mask of them is a signed word.
 _TRIAL_VALUES = 1000
+_COMPRESSION = "snappy"  # Small cuboids make many small pages, and zstd is slow to start on each.
 
 
 class Cube:
@@ -98,7 +99,9 @@ class Cube:
         # With many cuboids, a row group for each would make the footers larger than the cells.
         key = GROUPING if self._lattice.size <= MOST_SHELVES else None
         cells = self._cells(table, definition, chosen)
-        result = cells.write_table(path, overwrite, row_groups_by=key, metadata=lambda: describe(definition, chosen[-1]))
+        result = cells.write_table(
+            path, overwrite, row_groups_by=key, compression=_COMPRESSION, metadata=lambda: describe(definition, chosen[-1])
+        )
         return result
 
     def to_table(self) -> Table:

@@ -50,18 +50,18 @@ class Rows(NamedTuple):
     def only(self, cuboid: int) -> Rows:
         return self._replace(codes={level: codes for level, codes in self.codes.items() if cuboid >> level & 1})
 
-    def groups(self, sizes: Mapping[int, int]) -> tuple[Vector, Vector]:
+    def groups(self) -> tuple[Vector, Vector]:
         """The group of each row, by all its levels, and the first row of each group."""
-        return native.group([(codes, sizes[level]) for level, codes in self.codes.items()], self.size)
+        return native.group([(codes, int(codes.max(initial=0)) + 1) for codes in self.codes.values()], self.size)
 
     def states_by(self, groups: Vector, count: int, measures: Measures) -> Vector:
         if self.states is None:
             return measures.states(self.values, groups, count)
         return measures.merged(self.states, groups, count)
 
-    def collapsed(self, sizes: Mapping[int, int], measures: Measures) -> tuple[Rows, Vector]:
+    def collapsed(self, measures: Measures) -> tuple[Rows, Vector]:
         """One row for each group, and which row each was."""
-        groups, firsts = self.groups(sizes)
+        groups, firsts = self.groups()
         codes = {level: codes.take(firsts) for level, codes in self.codes.items()}
         return Rows(len(firsts), codes, self.states_by(groups, len(firsts), measures), {}), firsts
 
@@ -72,7 +72,7 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, dictionaries: Mapping[int, Array], measures: Measures) -> Chunk:
-        return cls(rows if measures.holistics else rows.collapsed(sizes_of(dictionaries), measures)[0], dictionaries)
+        return cls(rows if measures.holistics else rows.collapsed(measures)[0], dictionaries)
 
     def recoded(self, dictionaries: Mapping[int, Array]) -> Rows:
         codes = dict(self.rows.codes)

@@ -51,7 +51,7 @@ class Sample:
         return float(counts.sum() ** 2 / (counts**2).sum()) if len(counts) else 1
 
     def _estimate(self, cuboid: int) -> Size:
-        groups, _ = self.rows.only(cuboid).groups(self.sizes)
+        groups, _ = self.rows.only(cuboid).groups()
         seen = np.bincount(groups)
         once, twice = int((seen == 1).sum()), int((seen == 2).sum())
         # Chao and Lin's estimate of the groups that a sample without replacement missed.

@@ -86,7 +86,7 @@ def _list_number(start: int, within: int, size: int) -> int:
 
 def _inverted(coded: Mapping[int, tuple[Vector, Array]], count: int) -> list[Array]:
     rows = Rows(count, {level: codes for level, (codes, _) in coded.items()}, None, {})
-    groups, firsts = rows.groups({level: len(dictionary) for level, (_, dictionary) in coded.items()})
+    groups, firsts = rows.groups()
     ends = np.concatenate([[0], np.bincount(groups).cumsum()]).astype(np.int32)
     lists = pa.ListArray.from_arrays(to_arrow(ends), to_arrow(arrays.stable_order(groups).astype(np.uint16)))
     cells = [(codes.take(firsts).astype(arrays.code_type(len(own))), own) for codes, own in coded.values()]

@@ -56,7 +56,9 @@ class Lattice:
         self.chosen = chosen
 
     @classmethod
-    def parse(cls, dims: str | Sequence[Names], rollup: bool = False, group_by: Sequence[Names] | None = None) -> Lattice:
+    def parse(
+        cls, dims: str | Sequence[Names], rollup: bool = False, group_by: Sequence[Names] | None = None
+    ) -> Lattice:
         if not dims or not isinstance(dims, str | Sequence):
             raise UsageError(f"a cube needs dimensions, such as 'product,country>city', not {dims!r}")
         lattice = cls([_levels(each) for each in (syntax.split(dims, ",") if isinstance(dims, str) else dims)])

@@ -35,7 +35,7 @@ def compute_cells(
 ) -> None:
     """The rows have just the levels that the cuboids use, in the order in which the method is to take them."""
     if rows.states is not None and method in ("buc", "star"):  # The others begin by merging equal rows anyway.
-        rows = rows.collapsed(sizes, measures)[0]
+        rows = rows.collapsed(measures)[0]
     rows, ranks, dictionaries = _ranked(rows, measures)
     states = rows.states
     if states is None and measures.width > 1:

@@ -82,14 +82,18 @@ def _tiles(search: Search, findings: Findings) -> Iterator[Markup]:
 
 def _surprises(findings: Findings, measure: str) -> Iterator[Markup]:
     if not findings.surprises:
-        yield tag("p", "No cell differs from what its parents predict." if findings.cells else "No cell has parents to go by.")
+        yield tag(
+            "p", "No cell differs from what its parents predict." if findings.cells else "No cell has parents to go by."
+        )
         return
     strongest = abs(findings.surprises[0].score)
     if strongest < _NOTABLE:
         yield tag("p", "Nothing stands out: chance alone gives scores like these.")
 
     def row(each: Surprise) -> list[str]:
-        chips = (tag("span", tag("small", f"{name} "), _label(value), class_="chip") for name, value in each.cell.items())
+        chips = (
+            tag("span", tag("small", f"{name} "), _label(value), class_="chip") for name, value in each.cell.items()
+        )
         bar = meter((abs(each.score) / strongest, "above" if each.score > 0 else "below"))
         rows = [] if each.count is None else [f"{each.count:,}"]
         return [Markup(" ".join(chips)), *rows, _number(each.value), _number(each.expected), f"{each.score:+.1f}", bar]
@@ -99,7 +103,8 @@ def _surprises(findings: Findings, measure: str) -> Iterator[Markup]:
     yield note(
         "A cell is expected to follow its parents, so a large group or a general trend is no surprise. "
         f"The score counts typical deviations, and beyond {_NOTABLE} it is seldom chance."
-        + " The search stopped before the finest cuboids; narrow it with --dims." * (not findings.is_complete)
+        + " The search stopped before the finest cuboids; narrow it with --dims."
+        * (not findings.is_complete)
     )
 
 
@@ -158,7 +163,9 @@ class Grid:
         by_row, by_column, grand = self._totals(down), self._totals(across), self._totals(0)
 
         def line(values: Sequence[float | None], total: float | None) -> list[Markup]:
-            return [tag("td", _number(value)) for value in values] + [tag("td", _number(total), class_="total")] * bool(across)
+            return [tag("td", _number(value)) for value in values] + [tag("td", _number(total), class_="total")] * bool(
+                across
+            )
 
         def values(row: Key) -> list[float | None]:
             return [entry.value if (entry := self._entries.get((row, column))) else None for column in self._columns]

@@ -6,6 +6,7 @@ As everywhere in mapfold, the plan follows from the input and the options, and n
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,12 +28,12 @@ MOST_CUBOIDS = 1 << 20
 _TASK_BYTES = 32 * MB
 _SAMPLE_ROWS, _SAMPLE_ROWS_PER_TASK = 1 << 15, 256
 _PROBES = 64
-_LEAST_TASK_WORK, _USUAL_TASK_WORK = 5e7, 2e9  # In the nanoseconds of `Divider.cost`.
+_LEAST_TASK_WORK, _USUAL_TASK_WORK = 2e8, 2e9  # In the nanoseconds of `Divider.cost`.
 _USUAL_TASKS, _MOST_TASKS_FOR_WORK = 8, 1024
 _MOST_KEY_BITS = 127
 _DENSE = 0.02  # The share of the base array that must be filled.
 _PRUNED_ENOUGH = 0.2
-_SKEWED = 3
+_NARROW, _SKEWED = 2, 3  # Star-Cubing needs levels that act like very few values, though they have many.
 
 
 class Choices(NamedTuple):
@@ -49,7 +50,8 @@ class Choices(NamedTuple):
         plan, lattice = self.plan, self.plan.definition.lattice
         division, min_count = plan.division, plan.definition.min_count
         iceberg = f" with a count of at least {min_count:,}" * (min_count > 1)
-        yield f"Cube of {self.input_rows:,} rows: {lattice.size:,} cuboids, about {_cells(self.size, plan.definition)}{iceberg}"
+        cells = _cells(self.size, plan.definition)
+        yield f"Cube of {self.input_rows:,} rows: {lattice.size:,} cuboids, about {cells}{iceberg}"
         values = (f"{lattice.names[level]} ({len(plan.dictionaries[level]) - 1:,})" for level in plan.order)
         yield f"  levels   {', '.join(values)}"
         yield f"  method   {plan.method}, because {self.reason}"
@@ -75,7 +77,9 @@ def plan_cube(definition: Definition, chunks: Dataset[Chunk], method: str | None
     most_rows = max(1, _TASK_BYTES * coded_rows // max(1, size_in_bytes))
 
     wanted = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_TASK * coded_rows // most_rows)
-    drawn = chunks.map_partitions(partial(sample_chunks, broadcast(dictionaries), wanted / max(1, coded_rows))).collect()
+    drawn = chunks.map_partitions(
+        partial(sample_chunks, broadcast(dictionaries), wanted / max(1, coded_rows))
+    ).collect()
     rows = Rows.joined(drawn) if drawn else _no_rows(definition, dictionaries)
     sample = Sample(rows, coded_rows, count, sizes_of(dictionaries), definition.min_count)
     size = sample.total_size(cuboids, _PROBES)
@@ -101,7 +105,9 @@ def too_large(size: str, limit: str, may_prune: bool = True) -> UsageError:
         "tie levels together, or leave some out: --dims 'country>state>city'",
         "index the table, and query on demand:   --method fragments",
     ]
-    return UsageError("\n  ".join([f"the cube would have {size}, which is beyond {limit}. You can", *ways[not may_prune :]]))
+    return UsageError(
+        "\n  ".join([f"the cube would have {size}, which is beyond {limit}. You can", *ways[not may_prune :]])
+    )
 
 
 def _cells(size: Size, definition: Definition) -> str:
@@ -138,7 +144,11 @@ def _choose_method(definition: Definition, sample: Sample, size: Size, order: li
     if holistics := definition.measures.holistics:
         return "buc", f"{next(iter(holistics))} needs each cell's rows, which partitioning keeps together"
     if size.cells < _PRUNED_ENOUGH * size.groups:
-        pruned = f"the minimum count prunes about {1 - size.cells / size.groups:.0%} of the cells"
+        pruned = f"the minimum count prunes about {min(0.99, 1 - size.cells / size.groups):.0%} of the cells"
+        spread = statistics.geometric_mean(map(sample.spread, order))
+        values = statistics.geometric_mean(sample.sizes[level] - 1 for level in order)
+        if spread < _NARROW and values > _SKEWED * spread:
+            return "star", f"{pruned}, and a few values have most of the rows, so the tree is small"
         return "buc", pruned
     if _key_bits(sample, order) > _MOST_KEY_BITS:
         return "buc", "a cell's codes are too long for one key"

@@ -68,7 +68,7 @@ class Shelves:
 
     def _spill(self, batch: RecordBatch) -> tuple[int, int]:
         with writing(context().scratch or tempfile.gettempdir()):
-            self._file = self._file or self._cleanup.enter_context(tempfile.TemporaryFile(dir=context().scratch))
+            self._file = self._file or self._cleanup.enter_context(_scratch_file())
             span = self._file.tell(), self._file.write(batch.serialize())
             self._file.flush()
         return span
@@ -79,3 +79,7 @@ class Shelves:
         assert self._file
         self._file.seek(piece[0])
         return pa.ipc.read_record_batch(pa.py_buffer(self._file.read(piece[1])), self._schema)
+
+
+def _scratch_file() -> IO[bytes]:
+    return tempfile.TemporaryFile(dir=context().scratch)

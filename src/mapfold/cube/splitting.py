@@ -147,7 +147,9 @@ def tally_split_groups(shared: Broadcast[Groups], edges: Mapping[str, Array], ch
                 counts[span] += np.bincount(keys, minlength=counts[span].size).reshape(split.size, -1)
             for holistic in measures.aggregated:
                 values = arrays.take(rows.values[holistic.column], places)
-                _add_by_group(holistic.call.aggregator, tally.accumulators[holistic.call.name], values, groups + span.start)
+                _add_by_group(
+                    holistic.call.aggregator, tally.accumulators[holistic.call.name], values, groups + span.start
+                )
     return [tally]
 
 
@@ -243,7 +245,11 @@ def route_by_value(shared: Broadcast[Groups], column: str, edges: Array, tasks: 
 
 
 def measure_range(
-    shared: Broadcast[Groups], column: str, wanted: Broadcast[list[_Wanted]], sent: Vector, batches: Iterator[RecordBatch]
+    shared: Broadcast[Groups],
+    column: str,
+    wanted: Broadcast[list[_Wanted]],
+    sent: Vector,
+    batches: Iterator[RecordBatch],
 ) -> list[Found]:
     ((_, rows),) = shared.value.wire(column).received(batches)
     counter("cube.range_rows").add(rows.size)

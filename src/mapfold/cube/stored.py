@@ -57,7 +57,9 @@ class StoredCube:
         names = self.measures if measures is None else listed(measures, self.measures)
         if unknown := [name for name in names if name not in self.measures]:
             raise UsageError(f"the cube has no measure {unknown[0]!r}; it has {', '.join(self.measures)}")
-        return Query(self, (), (), tuple(dict.fromkeys(names))).drill_down(*listed(by, self._lattice.names)).where(where)
+        return (
+            Query(self, (), (), tuple(dict.fromkeys(names))).drill_down(*listed(by, self._lattice.names)).where(where)
+        )
 
     def surprises(
         self, measure: str | None = None, count: int = 20, *, dims: Names | None = None, depth: int = 3
@@ -160,7 +162,9 @@ class Query:
         lattice = self.cube.definition.lattice
         gone = {each for level in map(lattice.level, names) for each in lattice.dimension_of(level) if each >= level}
         levels = tuple(level for level in self.levels if level not in gone)
-        return replace(self, levels=levels, conditions=tuple(each for each in self.conditions if each.level not in gone))
+        return replace(
+            self, levels=levels, conditions=tuple(each for each in self.conditions if each.level not in gone)
+        )
 
     def to_arrow(self) -> ArrowTable:
         """Sorted by its levels, with NULL last."""

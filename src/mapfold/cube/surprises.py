@@ -134,7 +134,9 @@ class Search:
         """The prediction, and the variance of the difference from it, but for a factor."""
         total = np.nansum(own.values)
         one_row = total / own.counts.sum() if own.counts is not None else np.nanmin(own.values, initial=total)
-        if len(totals) == 2:  # With one dimension there is no interaction, and a cell can only differ from its siblings.
+        if (
+            len(totals) == 2
+        ):  # With one dimension there is no interaction, and a cell can only differ from its siblings.
             expected = (totals[1] - totals[0]) / (np.bincount(parents).take(parents) - 1)
             return expected, expected + one_row
         rounding = totals * 1e-9
@@ -163,7 +165,9 @@ class Search:
         """Coarser cuboids first. Those with only one dimension to roll up serve if there are no others."""
         names = self.lattice.names if dims is None else listed(dims, self.lattice.names)
         allowed = self.lattice.cuboid(names)
-        choices = [[self.lattice.down_to(at) for at in levels if allowed >> at & 1] for levels in self.lattice.dimensions]
+        choices = [
+            [self.lattice.down_to(at) for at in levels if allowed >> at & 1] for levels in self.lattice.dimensions
+        ]
         choices = [each for each in choices if each]
 
         def within_depth() -> Iterator[int]:

@@ -116,8 +116,7 @@ def area_wire(plan: Plan) -> Wire:
 
 def route_to_areas(shared: Broadcast[Plan], chunk: Chunk) -> Iterator[RecordBatch]:
     plan, wire = shared.value, area_wire(shared.value)
-    rows, sizes = chunk.recoded(plan.dictionaries), sizes_of(plan.dictionaries)
-    for area, own, tasks in plan.division.route(rows, sizes, plan.definition.measures):
+    for area, own, tasks in plan.division.route(chunk.recoded(plan.dictionaries), plan.definition.measures):
         yield wire.batch(own, tasks, area.number)
 
 

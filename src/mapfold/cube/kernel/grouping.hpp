@@ -53,6 +53,48 @@ inline size_t number_groups(const std::vector<Column>& columns, size_t rows, Row
     return number_keys(keys, space, groups, firsts);
 }
 
+// Numbers a column's texts as they first appear, if there are at most 255 different ones, and otherwise gives 0.
+// Nearly every probe finds its text, so a length and two words stand for it, and only a long one is compared in full.
+inline size_t number_texts(const int32_t* ends, const uint8_t* data, size_t rows, uint8_t* codes, Row* firsts) {
+    constexpr unsigned BITS = 11;
+    struct Text {
+        uint64_t head, tail;
+        size_t length;
+    } known[256];
+    uint8_t slots[1 << BITS] = {};  // A text's number, plus one.
+    size_t count = 0;
+    for (size_t row = 0; row < rows; ++row) {
+        const uint8_t* start = data + ends[row];
+        Text text{0, 0, size_t(ends[row + 1] - ends[row])};
+        if (ends[rows] - ends[row] >= 8) {
+            size_t taken = std::min<size_t>(text.length, 8);
+            std::memcpy(&text.head, start, 8);
+            std::memcpy(&text.tail, start + text.length - taken, 8);
+            uint64_t kept = (Wide(1) << 8 * taken) - 1;  // The machine is little-endian.
+            text.head &= kept;
+            text.tail &= kept;
+        } else if (text.length) {
+            std::memcpy(&text.head, start, text.length);
+            text.tail = text.head;
+        }
+        size_t at = hash_slot(text.head * 31 + text.tail + text.length, BITS);
+        for (; slots[at]; at = (at + 1) % sizeof slots) {
+            const Text& other = known[slots[at] - 1];
+            if (other.head == text.head && other.tail == text.tail && other.length == text.length &&
+                (text.length <= 16 || !std::memcmp(start, data + ends[firsts[slots[at] - 1]], text.length)))
+                break;
+        }
+        if (!slots[at]) {
+            if (count == 255) return 0;
+            known[count] = text;
+            firsts[count] = row;
+            slots[at] = ++count;
+        }
+        codes[row] = slots[at] - 1;
+    }
+    return count;
+}
+
 // Where some bits of each column's code lie in a key. The first column is the most significant.
 template <class Key>
 struct Packing {

@@ -10,6 +10,9 @@ class TooManyCells(Exception):
 def group(columns: Sequence[tuple[Vector, int]], rows: int) -> tuple[Vector, Vector]:
     """From columns of codes, each with its size: the group of each row, and the first row of each group."""
 
+def group_texts(ends: Vector, data: Vector) -> tuple[Vector, Vector]:
+    """The same, from the buffers of Arrow's texts. With more than 255 groups it gives up, and there are no firsts."""
+
 def accumulate(field: int, groups: Vector, values: Vector, states: Vector, word: int) -> None:
     """Adds each value to the field that starts at this word of its group's state."""
 

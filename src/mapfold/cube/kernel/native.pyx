@@ -1,7 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
 """NumPy's side of the C++ headers. native.pyi documents it."""
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from libcpp cimport bool
 from libcpp.vector cimport vector
@@ -42,6 +42,7 @@ cdef extern from "methods.hpp" namespace "cube" nogil:
         void take(uint32_t*, uint32_t*, uint64_t*) except +
 
     size_t number_groups(vector[Column]&, size_t, uint32_t*, uint32_t*) except +
+    size_t number_texts(const int32_t*, const uint8_t*, size_t, uint8_t*, uint32_t*)
     void accumulate_field "cube::accumulate"(Field, const uint32_t*, const uint64_t*, size_t, uint64_t*, size_t)
     void merge_groups(Layout&, const uint32_t*, const uint64_t*, size_t, uint64_t*)
     void add_holistic(Problem&, Kind, Column, double) except +
@@ -74,6 +75,13 @@ def group(columns, size_t rows):
     groups, firsts = np.empty(rows, np.uint32), np.empty(rows, np.uint32)
     cdef uint32_t[::1] group_view = groups, first_view = firsts
     return groups, firsts[: number_groups(found, rows, &group_view[0], &first_view[0])]
+
+
+def group_texts(const int32_t[::1] ends, const uint8_t[::1] data):
+    codes, firsts = np.empty(ends.shape[0] - 1, np.uint8), np.empty(256, np.uint32)
+    cdef uint8_t[::1] code_view = codes
+    cdef uint32_t[::1] first_view = firsts
+    return codes, firsts[: number_texts(&ends[0], &data[0], len(codes), &code_view[0], &first_view[0])]
 
 
 def accumulate(int field, const uint32_t[::1] groups, const uint64_t[::1] values, uint64_t[:, ::1] states, size_t word):
