@@ -66,12 +66,8 @@ def methods(options):
 def skew(options):
     path, dims = _random_table(options.work, 2_000_000, 5, 20, 0, hot=0.8)
     report = options.work / "cubes" / "report.json"
-    print(
-        "\n80% of rows in one group\n"
-    )
-    print(
-        "| Measures | Stage | Tasks | Largest to mean, bytes | Seconds |\n|---|---:|---:|---:|---:|"
-    )
+    print("\n80% of rows in one group\n")
+    print("| Measures | Stage | Tasks | Largest to mean, bytes | Seconds |\n|---|---:|---:|---:|---:|")
     for measures in ("count,sum(x)", "distinct(x),median(x)"):
         run([*_cube(path, options.output, dims, measures, 1), "--report", report])
         shutil.rmtree(options.output)
@@ -119,8 +115,8 @@ def _digest(output, name=None):
     """Of the cells in any order. Numbers are compared as floats, which is how DuckDB writes its sums."""
     cells = duckdb.sql(f"from '{output}/part-*.parquet'")
     types = zip(cells.columns, cells.types, strict=True)
-    columns = ", ".join(f"#{at}" + "::double" * (type != "VARCHAR") for at, (_, type) in enumerate(types, 1))
-    return cells.aggregate(f"count(*), sum(hash({columns}))").fetchone()
+    columns = ", ".join(f"#{at}" + "::double" * (str(type) != "VARCHAR") for at, (_, type) in enumerate(types, 1))
+    return duckdb.sql(f"select count(*), sum(hash({columns})) from '{output}/part-*.parquet'").fetchall()[0]
 
 
 def _random_table(work, rows, dimensions, values, exponent, hot=0.0):

@@ -66,6 +66,14 @@ def test_large_groups_are_no_surprise(cube_of):
     assert all(abs(cube.surprises(measure)[0].score) < 4 for measure in ("count", "sum_amount", "mean_amount"))
 
 
+def test_a_cell_that_makes_up_its_parent_is_no_surprise(cube_of):
+    table = sales({"region": 1, "product": 6}, 2)
+    is_planted = (table["region"].to_numpy() == 1) & (table["product"].to_numpy() == 6)
+    table = table.set_column(2, "month", pa.array(np.where(is_planted, 0, table["month"])))
+    cells = [each.cell for each in cube_of(table).surprises("mean_amount")]
+    assert cells[0] == {"region": 1, "product": 6} and cells[0] | {"month": 0} not in cells
+
+
 def test_the_prediction_leaves_the_cell_out(cube_of):
     table = pa.table({"a": [0, 0, 0, 1, 1, 1, 2, 2, 2], "b": [0, 1, 2] * 3, "x": [1, 2, 3, 10, 20, 30, 100, 200, 9000]})
     first = cube_of(table, "a,b", "sum(x)").surprises()[0]

@@ -70,6 +70,7 @@ class Cube:
         self._min_count = whole_number(min_count, "min_count", 1, 2**63)
         self._max_cells = whole_number(max_cells, "max_cells", 1)
         self._method = method
+        self._fragment_size = 0
         if method is not None and method not in METHODS:
             raise UsageError(f"there is no method {method!r}; use one of {', '.join(METHODS)}")
         names = [*self._lattice.names, GROUPING, *(call.name for call in self._calls)]
@@ -89,19 +90,19 @@ class Cube:
     def write(self, path: PathName, overwrite: bool = False) -> JobResult:
         """Writes Parquet and a manifest into a new folder, for `read_cube`."""
         table, definition = self._defined()
-        result: JobResult
-        if self._method == FRAGMENTS:
-            index = fragments.index(table, definition, self._fragment_size)
-            metadata = describe(definition, FRAGMENTS, self._fragment_size)
-            result = index.write_table(path, overwrite, **fragments.LAYOUT, metadata=metadata)
-            return result
         chosen: list[str] = []
-        # With many cuboids, a row group for each would make the footers larger than the cells.
-        key = GROUPING if self._lattice.size <= MOST_SHELVES else None
-        cells = self._cells(table, definition, chosen)
-        result = cells.write_table(
-            path, overwrite, row_groups_by=key, compression=_COMPRESSION, metadata=lambda: describe(definition, chosen[-1])
-        )
+        if self._method == FRAGMENTS:
+            stored, layout = fragments.index(table, definition, self._fragment_size), fragments.LAYOUT
+        else:
+            stored = self._cells(table, definition, chosen)
+            # With many cuboids, a row group for each would make the footers larger than the cells.
+            key = GROUPING if self._lattice.size <= MOST_SHELVES else None
+            layout = {"row_groups_by": key, "compression": _COMPRESSION}
+
+        def metadata() -> dict[str, Any]:
+            return describe(definition, self._method or chosen[-1], self._fragment_size)
+
+        result: JobResult = stored.write_table(path, overwrite, **layout, metadata=metadata)
         return result
 
     def to_table(self) -> Table:
@@ -124,7 +125,7 @@ class Cube:
 
     def _defined(self) -> tuple[Table, Definition]:
         levels = self._lattice.levels
-        table = self._table.select(*(each.column for each in (*levels, *self._calls) if each.column is not None))
+        table = self._table.select(*(level.column for level in levels), *(c.column for c in self._calls if c.column))
         schema = table.schema
         types = [level.type_from(schema.field(level.column).type) for level in levels]
         fields = dict(enumerate(map(pa.field, self._lattice.names, types)))

@@ -15,7 +15,7 @@ from mapfold.errors import InputError
 FORMAT = 1
 
 
-def describe(definition: Definition, method: str, fragment_size: int | None = None) -> dict[str, Any]:
+def describe(definition: Definition, method: str, fragment_size: int) -> dict[str, Any]:
     lattice, measures = definition.lattice, definition.measures
     return {
         "cube": {
@@ -32,7 +32,7 @@ def describe(definition: Definition, method: str, fragment_size: int | None = No
     }
 
 
-def read_description(metadata: Any, name: str) -> tuple[Definition, str, int | None]:
+def read_description(metadata: Any, name: str) -> tuple[Definition, str, int]:
     """Also the method and the fragments' size. An aggregator's code is not stored, so it cannot be run again."""
     if not isinstance(metadata, dict) or "cube" not in metadata:
         raise InputError(f"{name} is a table, but not a cube; make one with mapfold cube")

@@ -77,8 +77,7 @@ def _ranked(rows: Rows, measures: Measures) -> tuple[Rows, dict[str, tuple[Vecto
     leading = next((each.column for each in measures.holistics.values() if each.kind == Kind.QUANTILE), None)
     if leading and not measures.aggregated:
         order = arrays.stable_order(found[leading][0])
-        summed = {slot.column for slot in measures.words}
-        rows = rows._replace(values={name: each for name, each in rows.values.items() if name in summed}).take(order)
+        rows = rows._replace(values=measures.algebraic_values(rows.values)).take(order)
         found = {name: (ranks.take(order), dictionary) for name, (ranks, dictionary) in found.items()}
     ranks = {name: (ranks, len(dictionary)) for name, (ranks, dictionary) in found.items()}
     return rows, ranks, {name: dictionary for name, (_, dictionary) in found.items()}

@@ -95,10 +95,10 @@ def _surprises(findings: Findings, measure: str) -> Iterator[Markup]:
             tag("span", tag("small", f"{name} "), _label(value), class_="chip") for name, value in each.cell.items()
         )
         bar = meter((abs(each.score) / strongest, "above" if each.score > 0 else "below"))
-        rows = [] if each.count is None else [f"{each.count:,}"]
+        rows = [] if each.rows is None else [f"{each.rows:,}"]
         return [Markup(" ".join(chips)), *rows, _number(each.value), _number(each.expected), f"{each.score:+.1f}", bar]
 
-    figures = [*["Rows"] * (findings.surprises[0].count is not None), measure, "Expected", "Score"]
+    figures = [*["Rows"] * (findings.surprises[0].rows is not None), measure, "Expected", "Score"]
     yield table(["Cell", *figures, ""], map(row, findings.surprises), ["", *["number"] * len(figures), "bar"])
     yield note(
         "A cell is expected to follow its parents, so a large group or a general trend is no surprise. "
@@ -121,6 +121,8 @@ def _axes(search: Search, chosen: Sequence[int | None], surprises: Sequence[Surp
     acrosses = [*liked, 0] if columns is None else [lattice.down_to(columns)]
     pairs = [(down, across) for down in [*downs, *[0] * (rows is None)] for across in acrosses if not down & across]
     pairs.sort(key=lambda pair: not all(pair))
+    if rows is None and columns is None and len(finest) > 2:
+        pairs.insert(0, (sum(liked[: len(finest) - 1]), liked[len(finest) - 1]))
     if found := next((pair for pair in pairs if lattice.has(pair[0] | pair[1])), None):
         return found
     if rows is None and columns is None and lattice.chosen:

@@ -133,11 +133,10 @@ def _merged(earlier: Tally, later: Tally, plan: Plan) -> Tally:
 def tally_split_groups(shared: Broadcast[Groups], edges: Mapping[str, Array], chunks: Iterator[Chunk]) -> list[Tally]:
     plan, tally = shared.value.plan, _no_tally(shared.value, edges)
     measures = plan.definition.measures
-    summed = {slot.column for slot in measures.words}
     for chunk in chunks:
         rows = chunk.recoded(plan.dictionaries)
         bins = {name: _bins(rows.values[name], own) for name, own in edges.items()}
-        algebraic = rows._replace(codes={}, values={name: rows.values[name] for name in summed & rows.values.keys()})
+        algebraic = rows._replace(codes={}, values=measures.algebraic_values(rows.values))
         for span, split, places, groups in shared.value.members(rows):
             own = algebraic if len(places) == rows.size else algebraic.take(places)
             states = own.states_by(groups.astype(np.uint32), split.size, measures)

@@ -83,6 +83,10 @@ class Measures:
         """Those of the holistic measures that the kernel computes."""
         return list({each.column: None for each in self.holistics.values() if each.kind != Kind.MEMBERS})
 
+    def algebraic_values(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """Those that `states` needs."""
+        return {name: column for name, column in values.items() if any(slot.column == name for slot in self.words)}
+
     @property
     def aggregated(self) -> list[Holistic]:
         return [each for each in self.holistics.values() if each.kind == Kind.MEMBERS]

@@ -109,7 +109,6 @@ class StoredCube:
             yield batch
 
     def _assembled(self, cuboid: int, conditions: Sequence[Condition]) -> list[RecordBatch]:
-        assert self._fragment_size
         definition, levels, found = self.definition, levels_in(cuboid), []
         measures, names = definition.measures, [*self._lattice.names_in(cuboid), *self.measures]
         if len(levels) > _MOST_LEVELS:

@@ -41,7 +41,7 @@ class Surprise(NamedTuple):
     value: float
     expected: float
     score: float  # Like a number of standard deviations, and negative if the value is too low.
-    count: int | None  # Its rows, if the cube has that measure.
+    rows: int | None  # If the cube has the measure `count`.
 
 
 class Cuboid(NamedTuple):
@@ -83,7 +83,7 @@ class Search:
         count, depth = whole_number(count, "the number of cells", 1), whole_number(depth, "depth", 1, _MOST_DEPTH)
         most = _MOST_ASSEMBLED if self.cube.method == "fragments" else _MOST_CUBOIDS
         waiting = list(islice(self._candidates(dims, depth), most + 1))
-        spreads, sizes, best = [], [], []
+        spreads, sizes, best = [], list[int](), []
         while waiting and len(sizes) < most and sum(sizes) < _MOST_CELLS:
             found = self.deviations(waiting.pop(0))
             spreads.append(spread(found.residuals))
@@ -112,7 +112,8 @@ class Search:
         signs = np.array([(-1.0) ** (rolled.bit_count() + 1) for rolled in range(len(values))])[1:, None]
         function = self.call.function
         with np.errstate(all="ignore"):
-            if function in ("count", "sum") and not (own.values < 0).any():
+            multiplies = function in ("count", "sum") and not (own.values < 0).any()
+            if multiplies:
                 expected, variance = self._multiplied(values, signs, own, places[-1])
                 residuals = (own.values - expected) / np.sqrt(variance)
             elif function.endswith("distinct"):
@@ -126,6 +127,10 @@ class Search:
             else:
                 expected = (signs * values[1:]).sum(axis=0)
                 residuals = (own.values - expected) * (1 if own.counts is None else np.sqrt(own.counts))
+            if own.counts is not None and finest and not multiplies:
+                # A cell that makes up nearly all of a parent can only repeat it.
+                parents = [_size(family[1 << at], places[1 << at]) for at in range(len(finest))]
+                residuals *= np.sqrt(1 - own.counts / np.min(parents, axis=0))
             is_exact = np.isclose(own.values, expected, rtol=1e-9, atol=0)
         is_known = np.isfinite(residuals) & bool(finest)
         return Deviations(own, expected, np.where(is_known, np.where(is_exact, 0, residuals), np.nan))
@@ -153,7 +158,7 @@ class Search:
 
     def _rollable(self, cuboid: int) -> list[int]:
         """The finest level of each dimension, as far as the cube has the ancestors that roll those up."""
-        found, ancestors = [], [cuboid]
+        found, ancestors = list[int](), [cuboid]
         for levels in reversed(self.lattice.dimensions):
             if within := levels_in(cuboid & mask_of(levels)):
                 further = [ancestor & ~(1 << within[-1]) for ancestor in ancestors]
@@ -198,7 +203,9 @@ class Search:
         return [
             Surprise(
                 {name: cells[name][place].as_py() for name in names},
-                *(float(figures[place]) for figures in (values, found.expected, found.residuals)),
+                float(values[place]),
+                float(found.expected[place]),
+                float(found.residuals[place]),
                 None if counts is None else int(counts[place]),
             )
             for place in places
