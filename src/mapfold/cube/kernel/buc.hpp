@@ -88,7 +88,8 @@ private:
         size_t width = state_.size();
         if (problem_.states) {
             std::copy_n(problem_.states + rows[0] * width, width, state_.begin());
-            for (size_t at = 1; at < count; ++at) problem_.layout.merge(state_.data(), problem_.states + rows[at] * width);
+            for (size_t at = 1; at < count; ++at)
+                problem_.layout.merge(state_.data(), problem_.states + rows[at] * width);
         } else {
             state_[0] = count;
         }

@@ -108,7 +108,8 @@ private:
 
     void add(Chunk& chunk, Offset offset, const Word* state) {
         if (!chunk.array.empty()) {
-            if (Offset index = chunk.array[offset]) return states_.merge(&chunk.states[(index - 1) * states_.width], state);
+            if (Offset index = chunk.array[offset])
+                return states_.merge(&chunk.states[(index - 1) * states_.width], state);
             chunk.array[offset] = chunk.offsets.size() + 1;
         }
         chunk.offsets.push_back(offset);
@@ -163,7 +164,8 @@ private:
             const Word* state = &chunk.states[at * states_.width];
             if (*state < problem_.min_count) continue;
             for (size_t column = 0; column < cell_.size(); ++column)
-                cell_[column] = places_.unpack(column, place) << sides_[column] | offsets_.unpack(column, chunk.offsets[at]);
+                cell_[column] = places_.unpack(column, place) << sides_[column] |
+                                offsets_.unpack(column, chunk.offsets[at]);
             states_.write(cuboid, cell_.data(), state);
         }
     }

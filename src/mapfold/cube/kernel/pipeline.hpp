@@ -86,7 +86,8 @@ private:
             if (growth <= least) best = number, least = growth;
         };
         for (size_t column = 0; column < cell_.size(); ++column)
-            if (auto found = numbers.find(columns | Mask(1) << column); found != numbers.end() && found->first != columns)
+            if (auto found = numbers.find(columns | Mask(1) << column);
+                found != numbers.end() && found->first != columns)
                 consider(found->second);
         if (least < INFINITY) return best;
         for (uint32_t number = 0; number < nodes_.size(); ++number)
@@ -116,7 +117,8 @@ private:
     }
 
     // A cell goes on down the chain when the scan leaves it.
-    void pipe(const std::vector<const Node*>& chain, std::vector<Cells>& piped, size_t link, Key key, const Word* state) {
+    void pipe(const std::vector<const Node*>& chain, std::vector<Cells>& piped, size_t link, Key key,
+              const Word* state) {
         Cells& cells = piped[link];
         key &= chain[link]->kept;
         if (link + 1 < chain.size() && !cells.keys.empty() && cells.keys.back() != key)
@@ -128,7 +130,8 @@ private:
         for (size_t at = 0; node.cuboid != NONE && at < cells.keys.size(); ++at) {
             const Word* state = &cells.states[at * states_.width];
             if (*state < problem_.min_count) continue;
-            for (size_t column = 0; column < cell_.size(); ++column) cell_[column] = packing_.unpack(column, cells.keys[at]);
+            for (size_t column = 0; column < cell_.size(); ++column)
+                cell_[column] = packing_.unpack(column, cells.keys[at]);
             states_.write(node.cuboid, cell_.data(), state);
         }
         for (uint32_t child : node.regrouped) descend(nodes_[child], regroup(cells, nodes_[child]));

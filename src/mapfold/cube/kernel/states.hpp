@@ -69,7 +69,8 @@ inline void accumulate(Field field, const Row* groups, const Word* values, size_
         case WIDE_SUM: return each([&](Word* to, size_t row) { add_wide(to, values[2 * row], values[2 * row + 1]); });
         case FLOAT_SUM: return each([&](Word* to, size_t row) { add_float(to, reinterpret<double>(values[row])); });
         case PEAK: return each([&](Word* to, size_t row) { *to = std::max(*to, values[row]); });
-        case MOMENTS: return each([&](Word* to, size_t row) { add_moments(to, 1, reinterpret<double>(values[row]), 0); });
+        case MOMENTS:
+            return each([&](Word* to, size_t row) { add_moments(to, 1, reinterpret<double>(values[row]), 0); });
     }
 }
 
