@@ -90,7 +90,7 @@ class Cube:
     def write(self, path: PathName, overwrite: bool = False) -> JobResult:
         """Writes Parquet and a manifest into a new folder, for `read_cube`."""
         table, definition = self._defined()
-        chosen: list[str] = []
+        chosen, fragment_size = [self._method or ""], self._fragment_size
         if self._method == FRAGMENTS:
             stored, layout = fragments.index(table, definition, self._fragment_size), fragments.LAYOUT
         else:
@@ -99,8 +99,8 @@ class Cube:
             key = GROUPING if self._lattice.size <= MOST_SHELVES else None
             layout = {"row_groups_by": key, "compression": _COMPRESSION}
 
-        def metadata() -> dict[str, Any]:
-            return describe(definition, self._method or chosen[-1], self._fragment_size)
+        def metadata() -> dict[str, Any]:  # It travels to the tasks, so it must not refer to the table.
+            return describe(definition, chosen[-1], fragment_size)
 
         result: JobResult = stored.write_table(path, overwrite, **layout, metadata=metadata)
         return result

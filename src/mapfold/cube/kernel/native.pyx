@@ -124,7 +124,9 @@ cdef bool drain(void* owner) noexcept nogil:
         return True
 
 
-def cube(int method, columns, size_t rows, shape, const uint64_t[:, ::1] states, holistics, cuboids, min_count, receive):
+def cube(
+    int method, columns, size_t rows, shape, const uint64_t[:, ::1] states, holistics, cuboids, min_count, receive
+):
     cdef Problem problem
     cdef list alive = []
     if not rows:
