@@ -75,6 +75,12 @@ def test_a_sample_that_misses_groups_changes_no_cell(inline, monkeypatch):
         check(random_table(8, 400, hot=0.4), "a,b,c,d", HOLISTIC, min_count=2)
 
 
+def test_many_ranges_of_values(inline, monkeypatch):
+    monkeypatch.setattr("mapfold.cube.planning._TASK_BYTES", 200)
+    with inline():
+        check(random_table(9), "a", {"distinct(f)": "count(DISTINCT f)", "median(f)": "median(f)"})
+
+
 def test_dates_by_their_parts(inline):
     times = [dt.datetime(2023, 11, 1) + dt.timedelta(hours=97 * step) for step in range(60)]
     table = pa.table({"sold": [*times, None], "x": range(61)})

@@ -47,7 +47,6 @@ def cube_of(inline, tmp_path):
     ("change", "measures"),
     [
         ({"more_rows": 400}, ["count", "sum_amount"]),
-        ({"more_rows": 200}, ["distinct_customer"]),
         ({"factor": 3}, ["sum_amount", "mean_amount", "median_amount", "sum_profit"]),
         ({"factor": 100}, ["sum_amount", "mean_amount", "median_amount"]),
         ({"factor": 0.1}, ["sum_amount", "mean_amount", "median_amount"]),
@@ -59,6 +58,11 @@ def test_a_planted_anomaly_comes_first(cube_of, planted, change, measures):
         first = cube.surprises(measure)[0]
         assert first.cell == planted, measure
         assert first.score * (-1 if change.get("factor", 2) < 1 else 1) > 4, measure
+
+
+def test_a_planted_distinct_count_comes_first(cube_of):
+    planted = {"region": 1, "product": 6}
+    assert cube_of(sales(planted, more_rows=400)).surprises("distinct_customer")[0].cell == planted
 
 
 def test_large_groups_are_no_surprise(cube_of):

@@ -108,7 +108,8 @@ class Split:
                     yield from branch.child.route(own.take(split), found.take(split), measures)
                 own, keys = own.take(whole), keys.take(whole)
             if own.size:
-                yield branch.area, own, branch.area.tasks.take(keys % len(branch.area.tasks))
+                tasks = branch.area.tasks
+                yield branch.area, own, tasks.take(keys if self.size * branch.size <= len(tasks) else keys % len(tasks))
 
 
 class Division(NamedTuple):

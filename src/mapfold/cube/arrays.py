@@ -137,17 +137,26 @@ def ranked(array: Array) -> tuple[Vector, Array]:
         ranks[order] = np.arange(len(order))
         return ranks.take(codes), _with_null(take(dictionary, order).drop_null())
     present = array.drop_null()
-    keys = order_keys(present)
+    ranks, examples = _ranks(order_keys(present))
+    dictionary = comparable(take(present, examples))
+    if array.null_count:
+        of_present, ranks = ranks, np.full(len(array), len(dictionary), np.uint32)
+        ranks[is_valid(array)] = of_present
+    return ranks, _with_null(dictionary)
+
+
+def _ranks(keys: Vector) -> tuple[Vector, Vector]:
+    """Also where to find a key of each rank."""
+    if len(keys) and (span := int(keys.max() - keys.min())) < len(keys):  # So dense that no sort is needed.
+        offsets, places = (keys - keys.min()).view(np.int64), np.full(span + 1, -1, np.int32)
+        places[offsets] = np.arange(len(keys), dtype=np.int32)
+        return ((places >= 0).cumsum(dtype=np.uint32) - np.uint32(1)).take(offsets), places[places >= 0]
     order = stable_order(keys)
     keys, is_new = keys.take(order), np.ones(len(keys), bool)
     is_new[1:] = keys[1:] != keys[:-1]
     ranks = np.empty(len(keys), np.uint32)
     ranks[order] = is_new.cumsum(dtype=np.uint32) - 1
-    dictionary = comparable(take(present, order[is_new]))
-    if array.null_count:
-        of_present, ranks = ranks, np.full(len(array), len(dictionary), np.uint32)
-        ranks[is_valid(array)] = of_present
-    return ranks, _with_null(dictionary)
+    return ranks, order[is_new]
 
 
 def _with_null(array: Array) -> Array:

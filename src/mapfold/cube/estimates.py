@@ -45,9 +45,9 @@ class Sample:
         sizes = [self.size_of(cuboid) for cuboid in cuboids.tolist()]
         return Size(*(sum(figures) * count / len(sizes) for figures in zip(*sizes, strict=True)))
 
-    def spread(self, level: int) -> float:
-        """How many equally common values would divide the rows as well as the level's do."""
-        counts = np.unique(self.rows.codes[level], return_counts=True)[1].astype(np.float64)
+    def spread(self, level: int, of_input: bool = False) -> float:
+        """How many equally common values would divide the coded rows, or the input's, as well as the level's do."""
+        counts = np.bincount(self.rows.codes[level], self._weights if of_input else None).astype(np.float64)
         return float(counts.sum() ** 2 / (counts**2).sum()) if len(counts) else 1
 
     def _estimate(self, cuboid: int) -> Size:

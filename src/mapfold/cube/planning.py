@@ -145,7 +145,7 @@ def _choose_method(definition: Definition, sample: Sample, size: Size, order: li
         return "buc", f"{next(iter(holistics))} needs each cell's rows, which partitioning keeps together"
     if size.cells < _PRUNED_ENOUGH * size.groups:
         pruned = f"the minimum count prunes about {min(0.99, 1 - size.cells / size.groups):.0%} of the cells"
-        spread = statistics.geometric_mean(map(sample.spread, order))
+        spread = statistics.geometric_mean(sample.spread(level, of_input=True) for level in order)
         values = statistics.geometric_mean(sample.sizes[level] - 1 for level in order)
         if spread < _NARROW and values > _SKEWED * spread:
             return "star", f"{pruned}, and a few values have most of the rows, so the tree is small"

@@ -30,6 +30,8 @@ from mapfold.task.counters import counter
 if TYPE_CHECKING:
     from mapfold.dataset import Dataset
 
+_FEW_EDGES = 16  # Comparing with each is quicker than a search, whose branches cannot be predicted.
+
 
 class Groups:
     """Numbers the split groups of all the wanted cuboids."""
@@ -106,8 +108,13 @@ def _bins(values: Array, edges: Array) -> Vector:
         keys, edge_keys = arrays.order_keys(values), arrays.order_keys(edges)
     else:
         edge_keys, keys = np.split(arrays.ranked(pa.concat_arrays([edges, values]))[0], [len(edges)])
-    below = np.searchsorted(edge_keys, keys)
-    bins = 2 * below + (edge_keys.take(below, mode="clip") == keys) if len(edges) else below
+    if len(edges) <= _FEW_EDGES:
+        bins = np.zeros(len(keys), np.uint8)
+        for edge in edge_keys:
+            bins += keys >= edge
+            bins += keys > edge
+    else:
+        bins = np.searchsorted(edge_keys, keys, "left") + np.searchsorted(edge_keys, keys, "right")
     return np.where(arrays.is_valid(values), bins, 2 * len(edges) + 1) if values.null_count else bins
 
 
