@@ -6,11 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import adapters
 import clusters
 import cubes
+import growth
 import hadoop_files
 import image_bundles
+import joins
 import local
+import loops
 import sql_tables
 import text_formats
 from make_data import DICTIONARY
@@ -30,6 +34,18 @@ SUITES = {
     "cube-methods": cubes.methods,
     "cube-skew": cubes.skew,
     "cube-fragments": cubes.fragments,
+    "mrjob": adapters.mrjob,
+    "streaming": adapters.streaming,
+    "join": joins.join,
+    "broadcast": joins.broadcast,
+    "hot-key": joins.hot_key,
+    "rules": joins.rules,
+    "pagerank": loops.pagerank,
+    "pagerank-peers": loops.pagerank_peers,
+    "rounds": loops.empty_rounds,
+    "snapshots": growth.snapshots,
+    "intervals": growth.intervals,
+    "incremental": growth.incremental,
     "thumbnails": image_bundles.thumbnails,
     "culling": image_bundles.culling,
     "image-memory": image_bundles.memory,

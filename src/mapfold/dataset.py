@@ -23,6 +23,7 @@ from mapfold.writes import Writes
 if TYPE_CHECKING:
     from mapfold.snapshots.taking import Snapshot
     from mapfold.tables.table import Table
+    from mapfold.task.piping import Words
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -60,6 +61,19 @@ class Dataset(Writes, Generic[T_co]):
         from mapfold.tables.opening import as_table
 
         return as_table(self).map_batches(function, schema)
+
+    def pipe(self, command: Words, *, env: Mapping[str, str] | None = None, as_bytes: bool = False) -> Dataset[Any]:
+        """Runs a program in each task. It reads the records as lines, and the lines that it writes are the new ones.
+
+        Args:
+            command: A list of words, or text to split as a shell would. No shell is used.
+            env: More environment variables.
+            as_bytes: Give the lines as bytes, instead of decoding them as UTF-8.
+        """
+        from mapfold.task.piping import pipe_steps
+
+        encode, run = pipe_steps(command, env, as_bytes)
+        return self._with(encode)._with(run)
 
     def map_values(self, function: Callable[[Any], Any]) -> Dataset[tuple[Any, Any]]:
         """`(key, function(value))` from each pair. Unlike `map`, it lets the planner rely on the keys."""
@@ -108,6 +122,17 @@ class Dataset(Writes, Generic[T_co]):
         grouping = Grouping(partitioner, sort_values or None)
         combining = None if combiner is None else Combining(combiner, optional=True)
         return Dataset(logical.Reduce((self.node,), grouping, reducer, combining, partition_count(partitions)))
+
+    def reduce_values(
+        self, function: Callable[[Iterator[Any]], U], partitions: int | None = None
+    ) -> Dataset[tuple[Any, U]]:
+        """`(key, function(values))` for each key. Unlike `reduce`, it lets the planner rely on the keys.
+
+        Nothing is combined before the shuffle, so it beats `fold` where a task seldom sees a key twice.
+        """
+        _check_functions(function=function)
+        reducer, partitions = operations.ReduceValues(function), partition_count(partitions)
+        return Dataset(logical.Reduce((self.node,), Grouping(), reducer, None, partitions, keeps_keys=True))
 
     def fold(self, aggregator: Aggregator[Any, U], partitions: int | None = None) -> Dataset[tuple[Any, U]]:
         """One `(key, result)` for each key of `(key, value)` records, from an aggregator such as `Sum()`."""

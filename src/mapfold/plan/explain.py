@@ -17,8 +17,8 @@ def explain(plan: Plan) -> str:
         lines.append(f"Stage {stage.id} ({stage.program.phase}, {stage.tasks} task{'s' * (stage.tasks != 1)})")
         lines += [f"  {action}" for action in stage_actions(stage)]
         lines += [f"  * {note}" for note in stage.notes]
-    if not plan.is_complete:
-        lines.append("The rest is planned as the job runs, from the results of these stages.")
+    if plan.rest:
+        lines.append(plan.rest)
     return "\n".join(lines)
 
 
@@ -82,6 +82,8 @@ def _writing(output: program.TaskOutput) -> list[str]:
             return [*combine, f"partition by {method} into {partitions}", f"sort by {order}"]
         case program.ShuffleByScheme(scheme, partitions):
             return [f"partition into {partitions} and sort, {scheme.describe()}"]
+        case program.ShuffleInOrder(scheme=scheme) if scheme:
+            return [f"sort, {scheme.describe()}"]
         case program.ShuffleInOrder(key, reverse):
             return [f"sort by {function_name(key) if key else 'record'}{', descending' * reverse}"]
         case program.KeepForReuse():

@@ -12,7 +12,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
-from mapfold.errors import RecordError, UsageError
+from mapfold.errors import JobError, RecordError, UsageError
 from mapfold.extras import require
 from mapfold.sizes import MB
 from mapfold.storage.scratch import writing
@@ -25,7 +25,7 @@ duckdb = require("duckdb", "tables")
 
 Connection = Any
 
-LEAST_MEMORY = 64 * MB  # With less, DuckDB cannot hold the blocks that it needs in order to spill.
+LEAST_MEMORY = 96 * MB  # With less, DuckDB cannot hold the blocks that it needs in order to spill.
 RESULT_ROWS = 32_768
 _USUAL_GRANT = 256 * MB  # Where there is no grant: in the driver, and in a function of one batch.
 _CONSTANT_TYPES = {float: "DOUBLE", dt.datetime: "TIMESTAMP", dt.date: "DATE", dt.time: "TIME", UUID: "UUID"}
@@ -34,6 +34,10 @@ _SETTINGS = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,  # A table's name must never find one of the caller's variables.
 }
+
+
+class OutOfMemory(JobError):
+    """DuckDB could not spill enough."""
 
 
 def quote(name: str) -> str:
@@ -61,7 +65,7 @@ def connect(memory: int | None = None, threads: int = 1, scratch: str | None = N
         memory: In bytes. By default five eighths of `context().memory`, which leaves room for a Spool and a result.
     """
     limit = max(LEAST_MEMORY, granted_memory() * 5 // 8 if memory is None else memory)
-    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=scratch or context().scratch) as spills:
+    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=scratch or context().scratch or None) as spills:
         settings = {**_SETTINGS, "threads": threads, "memory_limit": f"{limit}B", "temp_directory": spills}
         with closing(duckdb.connect(config=settings)) as connection:
             connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -77,7 +81,7 @@ def borrowed() -> Iterator[Connection]:
     """
     idle = _idle(os.getpid())
     instance = idle.pop() if idle else _started()
-    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=context().scratch) as folder:
+    with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=context().scratch or None) as folder:
         spills, limit = os.path.join(folder, "spills"), max(LEAST_MEMORY, granted_memory() * 5 // 8)
         try:
             with closing(instance.cursor()) as connection:
@@ -110,7 +114,8 @@ def explaining(kind: type[Exception] = RecordError) -> Iterator[None]:
         if getattr(error, "errno", None):
             raise
         if (message := str(error).strip()).startswith("Out of Memory"):
-            message = f"{message.splitlines()[0]}; raise --memory, or lower --workers or --split-size"
+            advice = "raise --memory or --partitions, or lower --workers or --split-size"
+            raise OutOfMemory(f"{message.splitlines()[0]}; {advice}") from None
         raise kind(message) from None
 
 
@@ -227,7 +232,7 @@ class Spool:
     def _spill(self) -> None:
         from mapfold.tables.arrow import pa
 
-        descriptor, path = tempfile.mkstemp(prefix="mapfold-spool-", dir=context().scratch)
+        descriptor, path = tempfile.mkstemp(prefix="mapfold-spool-", dir=context().scratch or None)
         self._cleanup.callback(os.unlink, path)
         with writing(path), open(descriptor, "wb") as file, pa.ipc.new_stream(file, self.schema) as writer:
             for batch in self._held:

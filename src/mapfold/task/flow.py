@@ -43,6 +43,8 @@ class Shares(NamedTuple):
     def of(cls, memory: int, program: Program, may_skip: bool) -> Shares:
         parts, output = list(programs.walk(program.input)), program.output
         inner = [part for part in parts if isinstance(part, InTask)]
+        held = sum(step.memory for steps in (program.steps, *(side.steps for side in inner)) for step in steps)
+        memory = max(memory // 4, memory - held)
         buffers = isinstance(output, programs.WriteParts | programs.KeepFormatted) and not isinstance(
             output.format, LineFormat
         )
@@ -147,8 +149,11 @@ class Flow:
         path = next(self._paths)
         writer = RunFileWriter(path, 1, compress=self._spec.compress)
         self._cleanup.callback(writer.discard)
-        encoder = side.grouping.encoder(1, side.tag)
-        sorter = native.SortingCollector(encoder, writer, self._shares.collect, self._shares.frame)
+        sizes = self._shares.collect, self._shares.frame
+        if side.scheme:
+            sorter = side.scheme.collector(writer, 1, *sizes)
+        else:
+            sorter = native.SortingCollector(side.grouping.encoder(1, side.tag), writer, *sizes)
         for _ in self._pump(side, source, sorter, []):
             pass
         source.close()
@@ -183,7 +188,7 @@ class Flow:
 
     def _skip_record(self, origin: Input, error: Exception, source: native.Source, retracted: bool) -> None:
         failure = failure_from(error)
-        if failure.kind not in ("user", "record") or origin.read_failure():
+        if failure.kind not in ("user", "record") or isinstance(error, Rejected) or origin.read_failure():
             raise error
         if source is origin.source:
             failure = origin.locate(failure)

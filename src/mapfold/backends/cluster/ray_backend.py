@@ -31,6 +31,7 @@ _TASK_ENVIRONMENT = {
 
 class RayBackend(Backend):
     places_tasks = True
+    _requested = 0  # CPUs, of the autoscaler.
 
     def __init__(self, settings: Settings) -> None:
         refuse(settings, "speculate", "task_timeout", "resume", "debug")
@@ -55,8 +56,22 @@ class RayBackend(Backend):
         self._greeted |= new
         return _RaySession(job, listener, self, nodes)
 
+    def capacity(self) -> int:
+        cpus = int(self.ray.cluster_resources().get("CPU", 0))
+        return min(cpus, self.settings.workers or cpus)
+
+    def hold(self, workers: int) -> int:
+        # A cluster has one standing request, which outlives its driver. Another's is left alone where it can be.
+        if workers != self._requested:
+            from ray.autoscaler.sdk import request_resources
+
+            request_resources(num_cpus=workers)
+            self._requested = workers
+        return workers
+
     def close(self) -> None:
-        self._cleanup.close()
+        with self._cleanup:
+            self.hold(0)
 
     def nodes(self) -> list[dict[str, Any]]:
         return [node for node in self.ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
