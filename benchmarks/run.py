@@ -9,6 +9,7 @@ from pathlib import Path
 import adapters
 import anonymizing
 import clusters
+import cubes
 import growth
 import hadoop_files
 import image_bundles
@@ -31,6 +32,10 @@ SUITES = {
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,
+    "cubes": cubes.against_duckdb,
+    "cube-methods": cubes.methods,
+    "cube-skew": cubes.skew,
+    "cube-fragments": cubes.fragments,
     "mrjob": adapters.mrjob,
     "streaming": adapters.streaming,
     "join": joins.join,

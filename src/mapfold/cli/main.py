@@ -22,6 +22,7 @@ COMMANDS = {
     "load": "write a table as indexed Parquet",
     "anonymize": "release a table of personal data safely",
     "audit": "measure how well a table hides the people in it",
+    "cube": "compute every roll-up of a table, query it, or report what stands out",
     "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",
     "check": "test whether the answer depends on the combiner or the splits",
