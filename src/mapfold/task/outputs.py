@@ -12,7 +12,7 @@ from mapfold.kernel import native
 from mapfold.kernel.misuse import preview
 from mapfold.shuffle.ranges import Sample
 from mapfold.shuffle.run_file import RunFileWriter
-from mapfold.task.combining import audit_combiner, with_sorted_values
+from mapfold.task.combining import Fold, audit_combiner, kernel_total, with_sorted_values
 from mapfold.task.inputs import Input
 from mapfold.task.messages import Failure, TaskResult, TaskSpec
 from mapfold.task.parts import PartWriters
@@ -248,6 +248,7 @@ class _KeyedOutput(_BlockOutput):
             audit=partial(audit_combiner, combiner) if combining.optional else None,
             downstream=sorter,
             trial_records=_COMBINING_TRIAL if output.may_stop_combining else 0,
+            total=kernel_total(combiner, Fold.accumulate),
         )
         self._spiller = sorter or self._combiner
         super().__init__(writer, self._combiner)
@@ -257,7 +258,7 @@ class _KeyedOutput(_BlockOutput):
         if self._combiner:
             counters["combine.records_in"] = self._combiner.count
             counters["combine.records_out"] = self._combiner.combined_records
-            counters["combine.stopped"] = self._combiner.has_given_up
+            counters["combine.stopped"] = int(self._combiner.has_given_up)
         return counters
 
     def finish(self, result: TaskResult) -> TaskResult:
