@@ -162,7 +162,12 @@ MAPFOLD_INLINE PyObject* decode(const uint8_t*& from) {
     if (tag == kAscii) {
         const size_t size = take_varint(from);
         from += size;
-        return text_from_ascii(from - size, size);
+        // Python keeps one object for each single character.
+        return size == 1 ? checked(PyUnicode_FromOrdinal(from[-1])) : text_from_ascii(from - size, size);
+    }
+    if (tag == kFloat) {
+        from += sizeof(double);
+        return checked(PyFloat_FromDouble(load<double>(from - sizeof(double))));
     }
     return decode_uncommon(tag, from);
 }
@@ -173,9 +178,6 @@ inline PyObject* decode_uncommon(uint8_t tag, const uint8_t*& from) {
         case kNone: Py_RETURN_NONE;
         case kFalse: Py_RETURN_FALSE;
         case kTrue: Py_RETURN_TRUE;
-        case kFloat:
-            from += sizeof(double);
-            return checked(PyFloat_FromDouble(load<double>(at)));
         case kDate:
             from += 4;
             return checked(PyDate_FromDate(at[0] << 8 | at[1], at[2], at[3]));
