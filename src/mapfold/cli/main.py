@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import signal
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.version import VERSION
@@ -44,7 +46,7 @@ def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names and records may hold what it cannot encode.
     try:
-        status: int = import_module(f"mapfold.cli.{command}").main(arguments[1:])
+        status: int = _load(command).main(arguments[1:])
         sys.stdout.flush()
     except MapfoldError as error:
         print(f"mapfold: {error}", file=sys.stderr)
@@ -57,6 +59,16 @@ def main(arguments: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     return status
+
+
+def _load(command: str) -> ModuleType:
+    """Modules last as long as the process, so looking for garbage among them only slows its start and its exit."""
+    gc.disable()
+    try:
+        return import_module(f"mapfold.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _terminate(number: int, frame: object) -> None:

@@ -24,7 +24,7 @@ from mapfold.task.modules import ModuleStamp
 
 _READ_SIZE = 256 * KB
 _START = (
-    "import sys; sys.path.insert(0, sys.argv[1]); import mapfold; del sys.path[0]; "
+    "import gc, sys; gc.disable(); sys.path.insert(0, sys.argv[1]); import mapfold; del sys.path[0]; "
     "from mapfold.backends.local.worker import main; main(*map(int, sys.argv[2:]))"
 )
 _lifelines: set[int] = set()

@@ -31,6 +31,7 @@ def main(orders: int, reports: int, lifeline: int) -> None:
     reporter = _Reporter(reports)
     resources = Resources({}, {})
     gc.freeze()
+    gc.enable()  # It was off for the imports, which make no garbage to speak of.
     with open(orders, "rb") as file:
         for message in read_messages(file):
             if isinstance(message, Surroundings):
