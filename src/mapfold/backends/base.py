@@ -57,7 +57,7 @@ class Stage(NamedTuple):
     keyed: bool  # Its partitions are a shuffle's. Otherwise each task's output is read whole, or cut.
     splits: Sequence[bytes]  # One for each task, or none.
     feeds: tuple[Feed, ...]
-    broadcasts: Mapping[str, str]  # From identity to the path of a pickle.
+    broadcasts: Mapping[str, str]  # From identity to the path of a pickle, or of a join's table.
     boundaries: tuple[Boundary, ...] | None = None  # For a feed of ranges, which is always the only one.
     hosts: Sequence[Sequence[str]] = ()  # For each task, the machines that hold its split.
     ranks: Sequence[int] = ()  # For each task, its place in the order in which the batch's tasks should start.
@@ -102,6 +102,8 @@ class LostCache(MapfoldError):
 
 class Session(ABC):
     """One job on a backend."""
+
+    room_for_table: int | None = None  # In each worker, if --memory is set and workers hold copies of join tables.
 
     @abstractmethod
     def run(self, batch: Sequence[Stage], finished: Mapping[TaskId, TaskResult]) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from mapfold.errors import UsageError
 from mapfold.kernel.pickling import dumps, naming_classes
@@ -28,16 +29,19 @@ class Broadcast(Generic[T]):
             return self._value
 
     def _load(self) -> T:
-        value: T
         if self.pickled is not None:
-            value = pickle.loads(self.pickled)
+            value: T = pickle.loads(self.pickled)
             return value
+        return self.read_with(pickle.loads)
+
+    def read_with(self, read: Callable[[Any], T]) -> T:
+        """In a task: what `read` makes of the bytes that the driver saved. It is called once for each worker."""
         resources = running.context().resources
         if self.identity not in resources.values:
             if self.identity not in resources.broadcasts:
                 raise UsageError("this broadcast value belongs to another job")
-            resources.values[self.identity] = pickle.loads(resources.broadcasts[self.identity]())
-        value = resources.values[self.identity]
+            resources.values[self.identity] = read(resources.broadcasts[self.identity]())
+        value: T = resources.values[self.identity]
         return value
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
+from mmap import mmap
 from pathlib import Path
 from types import FunctionType, MappingProxyType
 from typing import Any, Literal, TypeVar
@@ -19,13 +20,13 @@ T = TypeVar("T")
 class Resources:
     """A job's side files and broadcast values, as one worker has them."""
 
-    def __init__(self, files: Mapping[str, str], broadcasts: Mapping[str, Callable[[], bytes]]) -> None:
+    def __init__(self, files: Mapping[str, str], broadcasts: Mapping[str, Callable[[], bytes | mmap]]) -> None:
         self.files = {name: Path(path) for name, path in files.items()}
-        self.broadcasts = broadcasts  # From each value's identity to a function that fetches its pickle.
+        self.broadcasts = broadcasts  # From each value's identity to a function that fetches its bytes.
         self.loaded: dict[Hashable, Any] = {}
         self.values: dict[str, Any] = {}
 
-    def offer(self, broadcasts: Mapping[str, Callable[[], bytes]]) -> Resources:
+    def offer(self, broadcasts: Mapping[str, Callable[[], bytes | mmap]]) -> Resources:
         """In place of those before, so that the values of a loop's earlier rounds do not pile up."""
         self.broadcasts = broadcasts
         self.values = {identity: value for identity, value in self.values.items() if identity in broadcasts}

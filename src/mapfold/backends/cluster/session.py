@@ -38,6 +38,7 @@ class ClusterSession(Session):
         self._compress = compress
         # The same for every attempt: spills follow the memory, and a task's digest follows its spills.
         self._memory = max(16 * KB, settings.memory // tasks_per_machine) if settings.memory else DEFAULT_TASK_MEMORY
+        self.room_for_table = self._memory * 3 // 4 if settings.memory else None
         self._scratch = asked_scratch(settings)
         self._counted: dict[TaskId, Counted] = {}
         self._adopted: set[int] = set()

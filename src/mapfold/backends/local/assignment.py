@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
+from functools import partial
+from mmap import ACCESS_READ, mmap
 from typing import NamedTuple
 
 from mapfold.shuffle.ranges import Boundary, blocks_in_range
@@ -28,7 +29,7 @@ class Assignment(NamedTuple):
     broadcasts: Mapping[str, str]
 
     def task(self, resources: Resources) -> Task:
-        resources.offer({identity: Path(path).read_bytes for identity, path in self.broadcasts.items()})
+        resources.offer({identity: partial(_mapped, path) for identity, path in self.broadcasts.items()})
         return Task(self.spec, resources, self.scratch, self._gather)
 
     def _gather(self) -> list[FedBlocks]:
@@ -41,6 +42,11 @@ class Assignment(NamedTuple):
             gathered.append(FedBlocks(blocks, digest_of_inputs((file.digest for file in files), self.boundaries)))
             first += len(files)
         return gathered
+
+
+def _mapped(path: str) -> mmap:
+    with open(path, "rb") as file:
+        return mmap(file.fileno(), 0, access=ACCESS_READ)
 
 
 class Report(NamedTuple):
