@@ -1,5 +1,6 @@
 """The suites for early answers and growing input."""
 
+import os
 import shutil
 import statistics
 import subprocess
@@ -68,6 +69,7 @@ def incremental(options):
     def from_saved_state():
         shutil.rmtree(state)
         shutil.copytree(saved, state)
+        os.sync()  # Or the update's first fsync would pay for the copy.
         return run(update)
 
     for title, name in (("in a new file", "more.tbl"), ("appended", items.name)):

@@ -13,17 +13,20 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from isal.isal_zlib import crc32
+from isal.isal_zlib import crc32, crc32_combine
 
+from mapfold import machine
 from mapfold.driver.events import Skipped
 from mapfold.errors import InputError
 from mapfold.formats.base import SplitOptions, default_split_size
 from mapfold.formats.files import FilePiece, InputFormat
-from mapfold.sizes import MB
+from mapfold.sizes import KB, MB
 from mapfold.storage.input_file import InputFile
 from mapfold.task.digests import digest
 
 _COARSEST_CLOCK = 2_000_000_000  # Nanoseconds. Within this, a file can be changed again and keep its times.
+_LEAST_FOR_A_THREAD = 32 * MB
+_BLOCK = 256 * KB  # It is still in the processor's cache when it is summed.
 
 
 class FileEntry(NamedTuple):
@@ -108,7 +111,22 @@ def version_of(file: InputFile) -> str | None:
 
 def checksum(path: str, start: int, end: int, total: int = 0) -> int:
     """`total` is that of the bytes before `start`."""
-    buffer = memoryview(bytearray(min(MB, end - start)))
+    threads = (end - start) // _LEAST_FOR_A_THREAD
+    if threads < 2:
+        return _checksum(path, start, end, total)
+    from concurrent.futures import ThreadPoolExecutor
+
+    threads = min(threads, machine.usable_cores())
+    ranges = list(pairwise(start + (end - start) * place // threads for place in range(threads + 1)))
+    with ThreadPoolExecutor(threads) as pool:
+        sums = pool.map(lambda edges: _checksum(path, edges[0], edges[1], 0), ranges)
+        for (first, last), own in zip(ranges, sums, strict=True):
+            total = crc32_combine(total, own, last - first)
+    return total
+
+
+def _checksum(path: str, start: int, end: int, total: int) -> int:
+    buffer = memoryview(bytearray(min(_BLOCK, end - start)))
     with open(path, "rb", buffering=0) as file:
         file.seek(start)
         while count := file.readinto(buffer[: end - file.tell()]):

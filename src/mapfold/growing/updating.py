@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from mapfold.driver.fingerprint import side_file_versions
 from mapfold.driver.job import Job
 from mapfold.engine import PathName, current_engine
 from mapfold.errors import JobError, UsageError
-from mapfold.formats.base import Splits
+from mapfold.formats.base import Splits, default_split_size
 from mapfold.formats.files import FileSource
 from mapfold.growing import partials
 from mapfold.growing.changes import Changes
@@ -28,6 +29,7 @@ from mapfold.kernel import pickling
 from mapfold.plan import logical
 from mapfold.plan.endings import Target
 from mapfold.plan.planner import Planner
+from mapfold.sizes import MB
 from mapfold.storage.output import check_apart
 from mapfold.storage.outputs import output_at
 from mapfold.storage.urls import is_url
@@ -37,6 +39,8 @@ from mapfold.task.modules import user_module_paths
 from mapfold.task.operations import Sampler
 from mapfold.task.program import Combining, Grouping, WriteParts
 from mapfold.version import VERSION
+
+_LEAST_PARTITION = 4 * MB
 
 
 @contextmanager
@@ -136,10 +140,12 @@ class _Update:
         size = sum(piece.size for _, piece in changes.pieces)
         new = Listed("read what is new", Splits([(piece,) for _, piece in changes.pieces] or [()], size))
         earlier: Dataset[Any] = Dataset(logical.Read(state.records(old)))
-        both = earlier.flat_map(partial(partials.renumbered, changes.kept)).union(self._partials(new, sources, old))
+        both = earlier.flat_map(partial(partials.renumbered, changes.kept))
+        both = both.union(self._partials(new, size, sources, old))
         if self._reduce:
+            partitions = _partitions_for(size + sum(stored for _, stored, _ in old.parts))
             merged = both.map(partials.keyed).reduce(
-                partial(partials.compacted, self._compact), sort_values=itemgetter(0)
+                partial(partials.compacted, self._compact), sort_values=itemgetter(0), partitions=partitions
             )
         else:
             merged = both.sort(itemgetter(0))
@@ -159,14 +165,15 @@ class _Update:
         files = [file._replace(skipped=[*file.skipped, *skipped[2 * at]]) for at, file in enumerate(manifest.files)]
         return manifest._replace(modules=list({*old.modules, *stamps}), files=files, parts=state.parts_in(folder))
 
-    def _partials(self, new: Listed, sources: list[int], old: Manifest) -> Dataset[Any]:
+    def _partials(self, new: Listed, size: int, sources: list[int], old: Manifest) -> Dataset[Any]:
         (mapped,) = logical.replace([self._mapped], self._source, logical.Read(new))
         if self._combine is None:
             # These tasks are numbered after those that read the state.
             sources = [0] * max(1, len(old.parts)) + sources
             return Dataset(mapped).map(partial(partials.from_pair if self._reduce else partials.from_record, sources))
         combining = Combining(partial(partials.from_values, sources, self._combine), optional=False)
-        return Dataset(logical.Reduce((mapped,), Grouping(), partials.each, combining))
+        partitions = _partitions_for(size)
+        return Dataset(logical.Reduce((mapped,), Grouping(), partials.each, combining, partitions=partitions))
 
     def _count(self, changes: Changes, skipped: Sequence[Skipped]) -> None:
         bad_records = [entry for entry in skipped if entry.record is not None]
@@ -202,6 +209,11 @@ class _Update:
 
     def _log(self, text: str) -> None:
         self._engine.services().log(f"mapfold: {text}")
+
+
+def _partitions_for(size: int) -> int | None:
+    """The default cuts small input finely, in case the functions are slow. Merging partial results is not."""
+    return max(1, math.ceil(size / _LEAST_PARTITION)) if default_split_size(size) < _LEAST_PARTITION else None
 
 
 def _mergeable_start(roots: Sequence[logical.Node], source: logical.Node) -> tuple[logical.Node, logical.Reduce | None]:
