@@ -41,6 +41,8 @@ def broadcast(options):
             strategy: mapfold("named_items", items, output, *given, "--strategy", strategy)
             for strategy in ("broadcast", "repartition")
         }
+        matching = "--no-matching" if word else "--matching"
+        contenders["floor"] = mapfold("named_items_floor", items, output, matching, "--workers", 2)
         show(f"lineitem joined to {title}", compare(contenders, output, options.rounds, sum_of_lines), "broadcast")
 
 

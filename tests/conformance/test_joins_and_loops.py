@@ -36,6 +36,17 @@ def test_a_merge_join_reads_matching_parts_with_no_shuffle(engine, tmp_path):
     assert not engine.last_result.counters["shuffle.spills"]
 
 
+def test_a_table_larger_than_the_budget_is_mapped_or_refused(make_engine, backend):
+    table = mf.from_items([0]).flat_map(lambda _: ((n, "x" * 1000) for n in range(3000)))
+    joined = mf.from_items([(7, "found")]).join(table)
+    with make_engine(**backend, memory="2MB"):
+        if backend["backend"] in ("local", "inline"):
+            assert joined.collect() == [(7, ("found", "x" * 1000))]
+        else:
+            with pytest.raises(mf.JobError, match=r"raise --memory.*lower --broadcast-size"):
+                joined.collect()
+
+
 def test_a_hot_key_is_joined_by_several_tasks(make_engine, backend):
     clicks = mf.from_items([(0 if n % 2 else n % 1000, n) for n in range(40_000)])
     users = mf.from_items([(user, copy) for user in range(1000) for copy in range(2)])

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import tracemalloc
 from collections import Counter
 from operator import itemgetter
 
@@ -166,4 +167,26 @@ def test_a_table_comes_out_of_the_tasks_memory(make_engine):
     assert spills("8MB", 1) == (2, [])
     count, lines = spills("8MB", 5000)
     assert count > 2 and not lines
-    assert "lower --broadcast-size" in spills("2MB", 5000)[1][0]
+
+
+def test_no_process_allocates_a_table(make_engine):
+    table = mf.from_items([0]).flat_map(lambda _: ((n, "x" * 1000) for n in range(16_000)))
+    joined = mf.from_items([(7, "found"), (-7, "absent")]).join(table, "left", "broadcast")
+    with make_engine(backend="inline", memory="2MB"):
+        tracemalloc.start()
+        try:
+            records = joined.collect()
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert records == [(7, ("found", "x" * 1000)), (-7, ("absent", None))]
+    assert peak < 4_000_000
+
+
+def test_a_table_tells_apart_keys_that_start_alike(engine):
+    keys = [f"{prefix}{n}" for prefix in ("", "sixby", "a long common start ") for n in range(1500)]
+    held = [(key, copy) for place, key in enumerate(keys) for copy in range(place % 3)]
+    joined = mf.from_items([(key, None) for key in keys]).join(mf.from_items(held), "left", "broadcast")
+    assert joined.collect() == [
+        (key, (None, copy)) for place, key in enumerate(keys) for copy in range(place % 3) or [None]
+    ]

@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mapfold.backends import base
 from mapfold.backends.base import Backend, TaskFailed, TaskId
-from mapfold.backends.budget import task_slots
 from mapfold.driver.disk import DiskWatch
 from mapfold.driver.events import JobResult, Progress, Skipped
 from mapfold.driver.ledger import Ledger
@@ -29,7 +29,7 @@ from mapfold.settings import Settings
 from mapfold.sizes import MB, format_size
 from mapfold.storage.output import BAD_RECORDS, Output
 from mapfold.storage.scratch import writing
-from mapfold.task.broadcast import Broadcast, broadcast
+from mapfold.task.broadcast import Broadcast
 from mapfold.task.messages import JobOptions, TaskResult
 from mapfold.task.program import Hooks, KeepForReuse, ReadKept, WriteParts
 from mapfold.task.shipping import Shipment
@@ -108,17 +108,22 @@ class Job:
                 while frame := self._next_frame(frames):
                     yield frame
 
-    def publish(self, value: Any, memory: int) -> Broadcast[Any]:
-        """A join's table, which the driver does not hold on to. It takes `memory` in each worker."""
-        budget = self._settings.memory
-        if budget and memory > _SMALL_TABLE and memory * task_slots(self._settings, budget) > budget * 3 // 4:
-            self.log(
-                f"mapfold: a join's table takes {format_size(memory)} in each worker, which --memory has no room for; "
-                "lower --broadcast-size, or use another strategy"
+    def publish_table(self, frames: Iterator[bytes], size: int) -> Broadcast[Any]:
+        """A join's table, of `size` bytes of records."""
+        from mapfold.driver.tables import write_table
+
+        room = self._running.session.room_for_table
+        if room is not None and size > max(room, _SMALL_TABLE):
+            raise JobError(
+                f"a join's table takes {format_size(size)} in each worker, which --memory has no room for; "
+                "raise --memory, or repartition: lower --broadcast-size, and do not ask for the broadcast strategy"
             )
-        shared = broadcast(value)
-        self._save_broadcast(shared.identity, shared.pickled)
-        return Broadcast(shared.identity, None, [])
+        assert self._workspace is not None
+        draft = self._workspace.path / "table"
+        identity = write_table(frames, draft)
+        with writing(draft):
+            draft.replace(self._broadcast_path(identity))
+        return Broadcast(identity, None, [])
 
     def adopt(self, node: logical.Cached) -> list[Branch]:
         (owner, branches), is_new = self._services.cache(node, self.planner.hooks)
@@ -218,9 +223,12 @@ class Job:
         codes = self._shipment.pack_programs([stage.program for stage in stages])
         return {stage.id: (code, own) for stage, code, own in zip(stages, codes, splits, strict=True)}
 
-    def _save_broadcast(self, identity: str, pickled: bytes | None) -> str:
+    def _broadcast_path(self, identity: str) -> Path:
         assert self._workspace is not None
-        path = self._workspace.path / f"broadcast-{identity}"
+        return self._workspace.path / f"broadcast-{identity}"
+
+    def _save_broadcast(self, identity: str, pickled: bytes | None) -> str:
+        path = self._broadcast_path(identity)
         if pickled is not None and not (path.exists() and path.stat().st_size == len(pickled)):
             with writing(path):
                 path.write_bytes(pickled)

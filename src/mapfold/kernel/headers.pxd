@@ -101,8 +101,12 @@ cdef extern from "table.hpp" namespace "mapfold":
     bint has_group(const Record&, const uint8_t*, size_t)
 
     cdef cppclass Table:
-        void index(const uint8_t*, size_t) except +
-        const uint8_t* find(const uint8_t*, size_t)
+        @staticmethod
+        size_t size_for(const uint8_t*, size_t) except +
+        @staticmethod
+        void lay_out(const uint8_t*, size_t, uint8_t*) except +
+        void borrow(const uint8_t*)
+        const uint8_t* find(const uint8_t*, size_t, const uint8_t*&)
 
 
 cdef extern from "objects.hpp" namespace "mapfold":

@@ -1,5 +1,7 @@
 # Joins. One side is held, a key at a time from a merge or all at once in a table, and the other streams past it.
 
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+
 cdef enum:
     # Tags, in the order in which a key's records arrive.
     HELD = 0
@@ -142,14 +144,30 @@ cdef class JoinedPairs(Source):
         return True
 
 
+cdef inline uint8_t* start_of(view):
+    return <uint8_t*>PyMemoryView_GET_BUFFER(view).buf
+
+
 @cython.final
 cdef class JoinTable:
-    cdef Buffer records
+    cdef object view
     cdef Table table
 
-    def __init__(self, bytes records not None):
-        self.records.append(bytes_of(records), len(records))
-        self.table.index(self.records.data, self.records.size)
+    def __init__(self, table):
+        self.view = memoryview(table).cast("B")
+        self.table.borrow(start_of(self.view))
+
+    @staticmethod
+    def size_for(records):
+        view = memoryview(records).cast("B")
+        return Table.size_for(start_of(view), len(view))
+
+    @staticmethod
+    def lay_out(records, table):
+        source, target = memoryview(records).cast("B"), memoryview(table).cast("B")
+        if target.readonly or len(target) != JoinTable.size_for(source):
+            raise ValueError("the table must be writable, and of the size that its records need")
+        Table.lay_out(start_of(source), len(source), start_of(target))
 
 
 @cython.final
@@ -160,6 +178,7 @@ cdef class Probe(Stream):
     cdef Buffer group, captured
     cdef object key, value
     cdef const uint8_t* match  # The next one, if any.
+    cdef const uint8_t* matches_end
 
     def __init__(self, Stream upstream not None, JoinTable table not None, str how, bint held_is_left, bint match_none):
         self.upstream = upstream
@@ -177,7 +196,7 @@ cdef class Probe(Stream):
             self.group.size = 0
             append_key(self.group, pair[0], True, 0)
             if can_match(&self.rules, self.group.data):
-                self.match = self.table.table.find(self.group.data, self.group.size)
+                self.match = self.table.table.find(self.group.data, self.group.size, self.matches_end)
             if self.match != NULL and self.rules.pairs:
                 self.capture(pair)
             elif self.rules.left_matched if self.match != NULL else (
@@ -189,8 +208,7 @@ cdef class Probe(Stream):
                 self.match = NULL
         cdef Record held = unpack(self.match)
         self.match = held.end()
-        if (self.match == self.table.records.data + self.table.records.size
-                or not has_group(unpack(self.match), self.group.data, self.group.size)):
+        if self.match == self.matches_end:
             self.match = NULL
         if is_left:
             return self.key, (self.fresh_value(), value_in(&held))

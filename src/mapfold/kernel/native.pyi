@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from mmap import mmap
 from typing import Any, Literal, Protocol, Self, final, type_check_only
 
 from typing_extensions import disjoint_base
@@ -272,9 +273,16 @@ class JoinedPairs(Source):
 
 @final
 class JoinTable:
-    """The held side of a join, from frames in which each key's records are together."""
+    """The held side of a join. It borrows the bytes that `lay_out` wrote."""
 
-    def __init__(self, records: bytes) -> None: ...
+    def __init__(self, table: bytes | mmap) -> None: ...
+    @staticmethod
+    def size_for(records: bytes | mmap) -> int:
+        """`records` are frames in which each key's records are together."""
+
+    @staticmethod
+    def lay_out(records: bytes | mmap, table: mmap) -> None:
+        """`table` must be `size_for(records)` zeros."""
 
 @final
 class Probe(Stream):

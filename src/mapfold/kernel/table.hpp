@@ -1,4 +1,10 @@
-// A hash index over packed records in which equal keys are neighbours. It borrows the records.
+// A join's hash table, as bytes that hold no pointers, so that every worker can map the same file.
+//
+//     uint64 number of buckets, that many Buckets and one to end the last, the entries, slack
+//     an entry: uint32 size, then all of one key's packed records
+//
+// Entries lie in the order of their buckets. The buckets are few enough to stay in the processor's cache, so a key
+// that is absent seldom reads anything else, and one that is present waits for memory once.
 #pragma once
 
 #include "record.hpp"
@@ -11,50 +17,100 @@ MAPFOLD_INLINE bool has_group(const Record& record, const uint8_t* group, size_t
 
 class Table {
    public:
-    // The records need slack after `size`.
-    void index(const uint8_t* records, size_t size) {
-        if (size >= UINT32_MAX) throw std::invalid_argument("a broadcast side is over the 4 GiB limit");
-        records_ = records;
-        size_t groups = 0;
-        each_group(size, [&](const uint8_t*, const Record&) { ++groups; });
-        for (mask_ = 1; mask_ < groups * 2;) mask_ = mask_ * 2 + 1;
-        slots_.reserve(mask_ + 1);
-        each_group(size, [&](const uint8_t* at, const Record& record) {
-            const uint64_t hash = hash_bytes(record.bytes, record.group);
-            size_t index = hash & mask_;
-            while (slots_[index].place) index = (index + 1) & mask_;
-            slots_[index] = {uint32_t(hash >> 32), uint32_t(at - records_ + 1)};
+    // In `records`, equal keys are neighbours.
+    static size_t size_for(const uint8_t* records, size_t size) {
+        const size_t keys = count_keys(records, size);
+        const size_t total = entries_offset(buckets_for(keys)) + keys * sizeof(uint32_t) + size + kSlack;
+        if (total > UINT32_MAX) throw std::invalid_argument("a broadcast side is over the 4 GiB limit");
+        return total;
+    }
+
+    // A counting sort, into `size_for` zeros.
+    static void lay_out(const uint8_t* records, size_t size, uint8_t* table) {
+        const uint64_t count = buckets_for(count_keys(records, size));
+        store(table, count);
+        Bucket* buckets = reinterpret_cast<Bucket*>(table + sizeof count);
+        Buffer padded;
+        const auto hash_of = [&](const uint8_t* first) {
+            const Record record = unpack(first);
+            padded.size = 0;
+            padded.append(record.bytes, record.group);
+            return hash_bytes(padded.data, padded.size);
+        };
+        each_key(records, size, [&](const uint8_t* first, uint32_t length) {
+            const uint64_t hash = hash_of(first);
+            Bucket& bucket = buckets[index_of(hash, count)];
+            bucket.start += uint32_t(sizeof length) + length;
+            bucket.filter |= filter_of(hash);
+        });
+        // Each start moves to its bucket's end, and comes back as the bucket is filled from there.
+        uint32_t end = uint32_t(entries_offset(count));
+        for (size_t index = 0; index <= count; ++index) buckets[index].start = end += buckets[index].start;
+        each_key(records, size, [&](const uint8_t* first, uint32_t length) {
+            uint8_t* entry = table + (buckets[index_of(hash_of(first), count)].start -= sizeof length + length);
+            store(entry, length);
+            std::memcpy(entry + sizeof length, first, length);
         });
     }
 
-    // The key's first record, or null. The key needs slack.
-    MAPFOLD_INLINE const uint8_t* find(const uint8_t* key, size_t size) const {
+    void borrow(const uint8_t* table) {
+        table_ = table;
+        count_ = load<uint64_t>(table);
+    }
+
+    // The key's first record, or null. Its last ends at `end`. The key needs slack.
+    MAPFOLD_INLINE const uint8_t* find(const uint8_t* key, size_t size, const uint8_t*& end) const {
         const uint64_t hash = hash_bytes(key, size);
-        for (size_t index = hash & mask_; slots_[index].place; index = (index + 1) & mask_) {
-            const uint8_t* at = records_ + slots_[index].place - 1;
-            if (slots_[index].hash == uint32_t(hash >> 32) && has_group(unpack(at), key, size)) return at;
+        const uint8_t* place = table_ + sizeof count_ + index_of(hash, count_) * sizeof(Bucket);
+        const Bucket bucket = load<Bucket>(place);
+        if (filter_of(hash) & ~bucket.filter) return nullptr;
+        const uint8_t *at = table_ + bucket.start, *stop = table_ + load<Bucket>(place + sizeof bucket).start;
+        for (size_t line = 1; line < kLinesAtOnce; ++line) {
+            __builtin_prefetch(at + std::min<size_t>(line * kLine, stop - at - 1));
+        }
+        for (; at < stop; at = end) {
+            const uint8_t* first = at + sizeof(uint32_t);
+            end = first + load<uint32_t>(at);
+            const Record record = unpack(first);
+            if (record.group != size || load_first(record.bytes, size) != load_first(key, size)) continue;
+            if (size <= 8 || has_group(record, key, size)) return first;
         }
         return nullptr;
     }
 
    private:
-    struct Slot {
-        uint32_t hash, place;  // Places count from 1; 0 marks an empty slot.
+    struct Bucket {
+        uint32_t start;
+        uint32_t filter;  // A Bloom filter of its keys.
     };
 
+    static constexpr size_t kKeysPerBucket = 2, kLine = 64, kLinesAtOnce = 4;
+
+    static size_t buckets_for(size_t keys) { return keys / kKeysPerBucket + 1; }
+    static size_t entries_offset(size_t buckets) { return sizeof(uint64_t) + (buckets + 1) * sizeof(Bucket); }
+    MAPFOLD_INLINE static size_t index_of(uint64_t hash, uint64_t buckets) { return (hash >> 32) * buckets >> 32; }
+    MAPFOLD_INLINE static uint32_t filter_of(uint64_t hash) {
+        return 1u << (hash & 31) | 1u << (hash >> 5 & 31) | 1u << (hash >> 10 & 31);
+    }
+
+    static size_t count_keys(const uint8_t* records, size_t size) {
+        size_t keys = 0;
+        each_key(records, size, [&](const uint8_t*, uint32_t) { ++keys; });
+        return keys;
+    }
+
     template <typename Visit>
-    void each_group(size_t size, Visit visit) const {
-        Record last{};
-        for (const uint8_t* at = records_; at < records_ + size; at = last.end()) {
-            const Record record = unpack(at);
-            if (!last.bytes || !has_group(record, last.bytes, last.group)) visit(at, record);
-            last = record;
+    static void each_key(const uint8_t* records, size_t size, Visit visit) {
+        for (const uint8_t *first = records, *at; first < records + size; first = at) {
+            const Record head = unpack(first);
+            at = head.end();
+            while (at < records + size && has_group(unpack(at), head.bytes, head.group)) at = unpack(at).end();
+            visit(first, uint32_t(at - first));
         }
     }
 
-    const uint8_t* records_ = nullptr;
-    Region<Slot> slots_;
-    size_t mask_ = 0;
+    const uint8_t* table_ = nullptr;
+    uint64_t count_ = 0;
 };
 
 }  // namespace mapfold

@@ -158,7 +158,7 @@ class _Join:
             if planner.runner:
                 size = sum(result.size for result in planner.runner.results(wave))
                 records = (run for frame in planner.runner.frames(merged) for run in native.decode_values(frame))
-                table = planner.runner.publish(_TableOf(b"".join(records)), size)
+                table = planner.runner.publish_table(records, size)
             memory[wave, "table"] = table, size, f"stage {merged.stages[0]}"
         table, size, origin = memory[wave, "table"]
         branches = self._streamed.branches
@@ -190,15 +190,6 @@ def _pairs_of_hot_keys(hot: frozenset[bytes], key: Any, values: Iterator[Any]) -
 def _elsewhere(partitions: int, key: Any, value: Any) -> list[int]:
     home = native.partition_of(native.encode_key(key), partitions)
     return [partition for partition in range(partitions) if partition != home]
-
-
-class _TableOf(NamedTuple):
-    """Unpickles as a JoinTable."""
-
-    records: bytes
-
-    def __reduce__(self) -> Any:
-        return native.JoinTable, (self.records,)
 
 
 def _merge(planner: Planner, node: logical.Join, left: _Input, right: _Input) -> Branch:

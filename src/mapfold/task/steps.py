@@ -53,7 +53,7 @@ def probe_step(table: Broadcast[native.JoinTable] | None, joining: Joining, feed
 
 def _probe(table: Broadcast[native.JoinTable] | None, joining: Joining, stream: native.Stream) -> native.Stream:
     assert table is not None
-    return native.Probe(stream, table.value, *joining)
+    return native.Probe(stream, table.read_with(native.JoinTable), *joining)
 
 
 def survey_step(aggregator: Any) -> Step:
