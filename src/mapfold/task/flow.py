@@ -147,8 +147,11 @@ class Flow:
         path = next(self._paths)
         writer = RunFileWriter(path, 1, compress=self._spec.compress)
         self._cleanup.callback(writer.discard)
-        encoder = side.grouping.encoder(1, side.tag)
-        sorter = native.SortingCollector(encoder, writer, self._shares.collect, self._shares.frame)
+        sizes = self._shares.collect, self._shares.frame
+        if side.scheme:
+            sorter = side.scheme.collector(writer, 1, *sizes)
+        else:
+            sorter = native.SortingCollector(side.grouping.encoder(1, side.tag), writer, *sizes)
         for _ in self._pump(side, source, sorter, []):
             pass
         source.close()
@@ -183,7 +186,7 @@ class Flow:
 
     def _skip_record(self, origin: Input, error: Exception, source: native.Source, retracted: bool) -> None:
         failure = failure_from(error)
-        if failure.kind not in ("user", "record") or origin.read_failure():
+        if failure.kind not in ("user", "record") or isinstance(error, Rejected) or origin.read_failure():
             raise error
         if source is origin.source:
             failure = origin.locate(failure)
