@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import zlib
 from dataclasses import dataclass
 
 import model
@@ -248,3 +249,11 @@ def test_a_file_that_goes_after_it_was_listed_is_an_input_error(engine, logs, mo
     monkeypatch.setattr(changes, "version_of", lambda file: os.unlink(file.path) or version_of(file))
     with pytest.raises(mf.InputError, match=r"cannot read the input .*a\.txt"):
         current(counts(mf.read_text(logs)), logs)
+
+
+def test_a_checksum_made_by_several_threads_is_the_files_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(changes, "_LEAST_FOR_A_THREAD", 1000)
+    monkeypatch.setattr(changes.machine, "usable_cores", lambda: 3)
+    content = random.Random(0).randbytes(10_000)
+    (tmp_path / "in").write_bytes(content)
+    assert changes.checksum(str(tmp_path / "in"), 7, 9_999, zlib.crc32(content[:7])) == zlib.crc32(content[:9_999])
