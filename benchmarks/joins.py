@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 from measure import JOBS, compare, mapfold, show
@@ -35,15 +36,21 @@ def join(options):
 
 def broadcast(options):
     items, parts, output = table(options, "lineitem"), table(options, "part"), options.output
-    for title, word in (("the green parts", "green"), ("all parts", "")):
-        given = "--parts", parts, "--word", word, "--workers", 2
+    for library, (title, word) in product((False, True), (("the green parts", "green"), ("all parts", ""))):
+        given = "--parts", parts, "--word", word, "--library" if library else "--no-library", "--workers", 2
         contenders = {
             strategy: mapfold("named_items", items, output, *given, "--strategy", strategy)
             for strategy in ("broadcast", "repartition")
         }
-        matching = "--no-matching" if word else "--matching"
-        contenders["floor"] = mapfold("named_items_floor", items, output, matching, "--workers", 2)
-        show(f"lineitem joined to {title}", compare(contenders, output, options.rounds, sum_of_lines), "broadcast")
+        if not library:
+            matching = "--no-matching" if word else "--matching"
+            contenders["floor"] = mapfold("named_items_floor", items, output, matching, "--workers", 2)
+        figures = compare(contenders, output, options.rounds, sum_of_lines)
+        show(
+            f"lineitem joined to {title}, keyed by {'a library mapper' if library else 'a lambda'}",
+            figures,
+            "broadcast",
+        )
 
 
 def hot_key(options):

@@ -183,6 +183,37 @@ def test_no_process_allocates_a_table(make_engine):
     assert peak < 4_000_000
 
 
+@pytest.mark.parametrize("how", ["inner", "left", "right", "semi", "anti"])
+@pytest.mark.parametrize("convert", [None, mf.number()], ids=["text", "number"])
+def test_library_mappers_before_a_table_give_what_functions_do(engine, tmp_path, how, convert):
+    keys = ["1", "2", "2.0", "3", "4.5", "7", "1" * 30]
+    lines = [f"{'drop' if n % 5 == 0 else 'keep'}|{keys[n % 7]}|{'é' * (n == 2500)}{n}" for n in range(3000)]
+    (tmp_path / "in").write_text("\n".join(lines), encoding="utf-8")
+    table = mf.from_items([(convert(key) if convert else key, n) for n, key in enumerate(["2", "2", "4.5", "1" * 30])])
+    keyed = mf.key_by(mf.field(1, separator="|", convert=convert))
+
+    def joined(mapper):
+        pairs = mf.read_text(tmp_path / "in").filter(mf.matches("keep")).map(mapper)
+        records = (
+            table.join(pairs, how, "broadcast") if how == "right" else pairs.join(table, how, "broadcast")
+        ).collect()
+        return repr(records), engine.last_result.counters["map.records_in"]
+
+    assert joined(keyed) == joined(lambda line: keyed(line))
+
+
+def test_library_mappers_before_a_table_run_in_the_kernel(engine, tmp_path, monkeypatch):
+    (tmp_path / "in").write_text("".join(f"{n}|x\n" for n in range(500)))
+    calls, call = [], mf.key_by.__call__
+    monkeypatch.setattr(mf.key_by, "__call__", lambda self, line: calls.append(line) or call(self, line))
+    pairs = mf.read_text(tmp_path / "in").map(mf.key_by(mf.field(0, separator="|")))
+    joined = pairs.join(mf.from_items([("300", 0)]), strategy="broadcast")
+    assert joined.collect() == [("300", ("300|x", 0))]
+    assert len(calls) < 5
+    with pytest.raises(mf.JobError, match=r"line 301\b"):
+        joined.map(lambda pair: 1 // pair[1][1]).collect()
+
+
 def test_a_table_tells_apart_keys_that_start_alike(engine):
     keys = [f"{prefix}{n}" for prefix in ("", "sixby", "a long common start ") for n in range(1500)]
     held = [(key, copy) for place, key in enumerate(keys) for copy in range(place % 3)]

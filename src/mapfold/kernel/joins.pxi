@@ -179,38 +179,84 @@ cdef class Probe(Stream):
     cdef object key, value
     cdef const uint8_t* match  # The next one, if any.
     cdef const uint8_t* matches_end
+    cdef bint is_left, wants_matched, wants_unmatched  # Of the streamed records.
+    cdef Source lender  # Set if the interpreter stands in for the steps between it and here.
+    cdef Interpreter interpreter
+    cdef tuple instructions
+    cdef Buffer staged
 
     def __init__(self, Stream upstream not None, JoinTable table not None, str how, bint held_is_left, bint match_none):
         self.upstream = upstream
         self.table = table
         self.rules = join_rules(how, held_is_left, match_none)
+        self.is_left = not held_is_left
+        self.wants_matched = self.rules.pairs or self.rules.left_matched
+        self.wants_unmatched = self.rules.left_unmatched if self.is_left else self.rules.right_unmatched
+
+    def take_shortcut(self, compile):
+        steps = []
+        cdef Stream stream = self.upstream
+        while type(stream) in (Map, Filter):
+            steps.insert(0, ("map" if type(stream) is Map else "filter", (<Step>stream).function))
+            stream = (<Step>stream).upstream
+        program = compile(steps) if isinstance(stream, Source) else None
+        if program is not None:
+            constants, instructions, key, value = program
+            self.instructions = tuple(map(tuple, instructions))
+            self.interpreter.form = kPairs
+            load_program(&self.interpreter, constants, self.instructions, key, value)
+            self.lender = <Source>stream
+
+    cdef inline bint is_wanted(self, const uint8_t* key, size_t size) noexcept:
+        """Looks the key up, and says whether its record leads to any output."""
+        cdef const uint8_t* found = NULL
+        if can_match(&self.rules, key):
+            found = self.table.table.find(key, size, self.matches_end)
+        if self.rules.pairs:
+            self.match = found
+        return self.wants_matched if found != NULL else self.wants_unmatched
+
+    cdef bint take_line(self) except -1:
+        """Passes over lines until one is wanted. Returns False at a line that the steps themselves must take."""
+        cdef Span text
+        cdef uint64_t pairs
+        cdef Record record
+        while self.lender.peek_ascii(&text, 1):
+            self.lender.holds_record = False
+            self.staged.size = pairs = 0
+            if not self.interpreter.run(text, True, self.staged, pairs):
+                return False
+            if pairs and self.is_wanted(self.staged.data + sizeof(Staged), staged_at(self.staged.data).group):
+                self.lender.pull()  # So that a later step's failure names this line.
+                self.group.size = self.captured.size = 0
+                pack_all(self.group, self.staged.data, self.staged.size)
+                record = unpack(self.group.data)
+                self.key, self.value = key_in(&record), value_in(&record)
+                return True
+            self.lender.skip(1)
+            self.lender.count += 1
+        return False
 
     cdef object pull(self):
         cdef tuple pair
-        cdef bint is_left = not self.rules.held_is_left
         while self.match == NULL:
-            record = self.upstream.pull()
-            if record is END:
-                return END
-            pair = as_pair(record, "mapper")
-            self.group.size = 0
-            append_key(self.group, pair[0], True, 0)
-            if can_match(&self.rules, self.group.data):
-                self.match = self.table.table.find(self.group.data, self.group.size, self.matches_end)
-            if self.match != NULL and self.rules.pairs:
+            if self.lender is None or self.lender.on_record is not None or not self.take_line():
+                record = self.upstream.pull()
+                if record is END:
+                    return END
+                pair = as_pair(record, "mapper")
+                self.group.size = 0
+                append_key(self.group, pair[0], True, 0)
+                if not self.is_wanted(self.group.data, self.group.size):
+                    continue
                 self.capture(pair)
-            elif self.rules.left_matched if self.match != NULL else (
-                    self.rules.left_unmatched if is_left else self.rules.right_unmatched):
-                self.match = NULL
-                self.capture(pair)
-                return alone(&self.rules, self.key, self.fresh_value(), is_left)
-            else:
-                self.match = NULL
+            if self.match == NULL:
+                return alone(&self.rules, self.key, self.fresh_value(), self.is_left)
         cdef Record held = unpack(self.match)
         self.match = held.end()
         if self.match == self.matches_end:
             self.match = NULL
-        if is_left:
+        if self.is_left:
             return self.key, (self.fresh_value(), value_in(&held))
         return key_in(&held), (value_in(&held), self.fresh_value())
 

@@ -289,6 +289,12 @@ class Probe(Stream):
     """Joins a stream to a table. The table's unmatched records never come out."""
 
     def __init__(self, upstream: Stream, table: JoinTable, how: str, held_is_left: bool, match_none: bool) -> None: ...
+    def take_shortcut(self, compile: Callable[[list[tuple[Any, Any]]], tuple[Any, ...] | None]) -> None:
+        """Lets lines that match nothing never become objects.
+
+        `compile` gets the kind and the function of each step since the source. It gives a Shortcut's last four
+        arguments, or None.
+        """
 
 @type_check_only
 class RunWriter(Protocol):

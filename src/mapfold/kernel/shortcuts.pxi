@@ -56,6 +56,20 @@ cdef int flatten(vector[int]* nodes, shape, int registers) except -1:
     return 0
 
 
+cdef int load_program(Interpreter* interpreter, constants, tuple instructions, key, value) except -1:
+    """Its form must be set. It borrows the instructions' operands."""
+    for constant in (None, *constants):
+        interpreter.add_register(constant)
+    for name, source, target, number, operand in instructions:
+        if name in ("words", "cut words", "find", "cut") and not (type(operand) is bytes and operand):
+            raise ValueError(f"{name} needs some bytes")
+        interpreter.add_instruction(OPERATIONS[name], source, target, number, operand)
+    if key is not None or interpreter.form == kPairs:
+        flatten(&interpreter.key, key, 1 + len(constants))
+    flatten(&interpreter.value, value, 1 + len(constants))
+    return 0
+
+
 @cython.final
 cdef class Shortcut(Stream):
     cdef Stream upstream
@@ -72,16 +86,8 @@ cdef class Shortcut(Stream):
         self.lender = upstream if isinstance(upstream, Source) else None
         self.sink = sink
         self.instructions = tuple(map(tuple, instructions))
-        for constant in (None, *constants):
-            self.interpreter.add_register(constant)
-        for name, source, target, number, operand in self.instructions:
-            if name in ("words", "cut words", "find", "cut") and not (type(operand) is bytes and operand):
-                raise ValueError(f"{name} needs some bytes")
-            self.interpreter.add_instruction(OPERATIONS[name], source, target, number, operand)
         self.interpreter.form = FORMS[intake_of(sink)[0]]
-        if key is not None or self.interpreter.form == kPairs:
-            flatten(&self.interpreter.key, key, 1 + len(constants))
-        flatten(&self.interpreter.value, value, 1 + len(constants))
+        load_program(&self.interpreter, constants, self.instructions, key, value)
         self.lines_at_once = 32 if self.interpreter.takes_many_lines() else 1
         if self.interpreter.form == kPairs:
             self.interpreter.tag = (<PairEncoder>encoder_of(sink)).tag

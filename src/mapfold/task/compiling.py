@@ -43,6 +43,13 @@ def with_shortcut(steps: Sequence[Step], sink: native.Sink) -> Sequence[Step]:
     return steps
 
 
+def pair_program(steps: Sequence[tuple[Any, Any]]) -> tuple[Any, ...] | None:
+    """For a join's probe, if the kernel can stand in for all these kinds and functions."""
+    with suppress(_Unknown):
+        return _Program([Step(*step) for step in steps], True, None).parts()
+    return None
+
+
 class _Program:
     def __init__(self, steps: Sequence[Step], in_pairs: bool, sort_key: Callable[[Any], Any] | None) -> None:
         self._constants: list[Any] = []
@@ -58,7 +65,10 @@ class _Program:
             self._key, self._value = _pair(record)
 
     def shortcut(self, sink: native.Sink, upstream: native.Stream) -> native.Shortcut:
-        return native.Shortcut(upstream, sink, self._constants, self._instructions, self._key, self._value)
+        return native.Shortcut(upstream, sink, *self.parts())
+
+    def parts(self) -> tuple[Any, Any, Any, Any]:
+        return self._constants, self._instructions, self._key, self._value
 
     def _step(self, step: Step, record: Shape) -> Shape:
         function = step.function

@@ -10,6 +10,7 @@ from typing import Any
 
 from mapfold.kernel import native
 from mapfold.task.broadcast import Broadcast
+from mapfold.task.compiling import pair_program
 from mapfold.task.program import Joining, Step
 
 _INVERT = bytes(range(255, -1, -1))
@@ -53,7 +54,9 @@ def probe_step(table: Broadcast[native.JoinTable] | None, joining: Joining, feed
 
 def _probe(table: Broadcast[native.JoinTable] | None, joining: Joining, stream: native.Stream) -> native.Stream:
     assert table is not None
-    return native.Probe(stream, table.read_with(native.JoinTable), *joining)
+    probe = native.Probe(stream, table.read_with(native.JoinTable), *joining)
+    probe.take_shortcut(pair_program)
+    return probe
 
 
 def survey_step(aggregator: Any) -> Step:
