@@ -14,6 +14,7 @@ import image_bundles
 import joins
 import local
 import loops
+import sql_tables
 import text_formats
 from make_data import DICTIONARY
 
@@ -47,6 +48,11 @@ SUITES = {
     "ray": clusters.on_ray,
     "spark": clusters.on_spark,
     "costs": clusters.costs,
+    "tpch": sql_tables.tpch,
+    "tpch-session": sql_tables.tpch_session,
+    "tpch-spark": sql_tables.tpch_spark,
+    "indexed": sql_tables.indexed,
+    "large-grouping": sql_tables.large_grouping,
 }
 
 

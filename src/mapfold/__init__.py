@@ -53,6 +53,9 @@ if TYPE_CHECKING:
         read_text,
         read_xml,
     )
+    from mapfold.tables.opening import read_table
+    from mapfold.tables.querying.queries import sql
+    from mapfold.tables.table import Table
     from mapfold.task.broadcast import Broadcast, broadcast
     from mapfold.task.context import Context, context
     from mapfold.task.counters import counter
@@ -93,6 +96,7 @@ __all__ = [
     "Snapshot",
     "StandardDeviation",
     "Sum",
+    "Table",
     "TextInput",
     "Top",
     "Unreadable",
@@ -124,9 +128,11 @@ __all__ = [
     "read_mapfile",
     "read_parquet",
     "read_sequencefile",
+    "read_table",
     "read_text",
     "read_xml",
     "run",
+    "sql",
     "swap",
     "tokenize",
     "write_named",
@@ -153,6 +159,9 @@ _MODULES = (
     "snapshots.estimates",
     "snapshots.taking",
     "growing.updating",
+    "tables.table",
+    "tables.opening",
+    "tables.querying.queries",
 )
 
 if not TYPE_CHECKING:

@@ -22,6 +22,7 @@ from mapfold.writes import Writes
 
 if TYPE_CHECKING:
     from mapfold.snapshots.taking import Snapshot
+    from mapfold.tables.table import Table
     from mapfold.task.piping import Words
 
 T_co = TypeVar("T_co", covariant=True)
@@ -49,6 +50,17 @@ class Dataset(Writes, Generic[T_co]):
     def map_partitions(self, function: Callable[[Iterator[T_co]], Iterable[U]]) -> Dataset[U]:
         """Calls the function once in each task, with an iterator over that task's records."""
         return self._then("map_partitions", function)
+
+    def map_batches(self, function: Callable[[Any], Any], schema: Any = None) -> Table:
+        """Calls the function with the rows as `pyarrow.RecordBatch`es, and makes a Table of what it returns or yields.
+
+        Args:
+            function: It gives an Arrow batch or table, a data frame, a dictionary of columns, or None.
+            schema: That of the result. Without one, a step that needs it computes and keeps the batches first.
+        """
+        from mapfold.tables.opening import as_table
+
+        return as_table(self).map_batches(function, schema)
 
     def pipe(self, command: Words, *, env: Mapping[str, str] | None = None, as_bytes: bool = False) -> Dataset[Any]:
         """Runs a program in each task. It reads the records as lines, and the lines that it writes are the new ones.

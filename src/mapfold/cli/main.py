@@ -18,6 +18,8 @@ COMMANDS = {
     "run": "run a job over some input",
     "watch": "run a job again and again, as its input grows",
     "cat": "print the records of files in any format",
+    "sql": "answer a query over files, tables and databases",
+    "load": "write a table as indexed Parquet",
     "explain": "print the stages that a job would run, with the planner's reasons",
     "trace": "print a small input's records after each phase",
     "check": "test whether the answer depends on the combiner or the splits",
@@ -64,7 +66,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _load(command: str) -> ModuleType:
-    """Modules last as long as the process, so looking for garbage among them only slows its start and its exit."""
+    """What imports make lasts until the process ends, so the collector need never look at it."""
     gc.disable()
     try:
         return import_module(f"mapfold.cli.{command}")
