@@ -66,6 +66,14 @@ def test_a_side_that_outgrows_its_estimate_is_shuffled_after_all(make_engine):
         assert engine.last_result.counters["shuffle.bytes"] > 800_000
 
 
+def test_a_small_side_that_the_budget_cannot_hold_is_refused(make_engine):
+    grown = tables.as_table({"n": [1]}).map_batches(lambda batch: {"n": range(500_000)}, {"n": int})
+    with make_engine(backend="inline", memory="2MB", rules_off="one-duckdb"):
+        result = mf.sql("SELECT count(*) AS c FROM a JOIN b USING (n)", a={"n": range(1000)}, b=grown)
+        with pytest.raises(mf.JobError, match=r"raise --memory.*lower --broadcast-size"):
+            result.collect()
+
+
 def test_queries_take_datasets_and_values_and_give_datasets(inline, tmp_path):
     words = mf.from_items(["a b", "b"]).flat_map(str.split).map(lambda word: {"word": word})
     counted = mf.sql(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from mapfold.backends import base
 from mapfold.backends.base import Backend, TaskFailed, TaskId
+from mapfold.backends.budget import task_slots
 from mapfold.driver.disk import DiskWatch
 from mapfold.driver.events import JobResult, Progress, Skipped
 from mapfold.driver.ledger import Ledger
@@ -29,7 +30,7 @@ from mapfold.settings import Settings
 from mapfold.sizes import MB, format_size
 from mapfold.storage.output import BAD_RECORDS, TABLE_MANIFEST, Output, Part
 from mapfold.storage.scratch import writing
-from mapfold.task.broadcast import Broadcast
+from mapfold.task.broadcast import Broadcast, broadcast
 from mapfold.task.messages import JobOptions, TaskResult
 from mapfold.task.program import Hooks, KeepForReuse, ReadKept, WriteParts
 from mapfold.task.shipping import Shipment
@@ -108,16 +109,21 @@ class Job:
                 while frame := self._next_frame(frames):
                     yield frame
 
+    def publish(self, value: Any, memory: int) -> Broadcast[Any]:
+        """A join's small side, which the driver does not hold on to. It takes `memory` in each worker."""
+        room, budget = self._running.session.room_for_table, self._settings.memory
+        if budget and room is None:
+            room = budget * 3 // 4 // task_slots(self._settings, budget)
+        _check_room(memory, room)
+        shared = broadcast(value)
+        self._save_broadcast(shared.identity, shared.pickled)
+        return Broadcast(shared.identity, None, [])
+
     def publish_table(self, frames: Iterator[bytes], size: int) -> Broadcast[Any]:
         """A join's table, of `size` bytes of records."""
         from mapfold.driver.tables import write_table
 
-        room = self._running.session.room_for_table
-        if room is not None and size > max(room, _SMALL_TABLE):
-            raise JobError(
-                f"a join's table takes {format_size(size)} in each worker, which --memory has no room for; "
-                "raise --memory, or repartition: lower --broadcast-size, and do not ask for the broadcast strategy"
-            )
+        _check_room(size, self._running.session.room_for_table)
         assert self._workspace is not None
         draft = self._workspace.path / "table"
         identity = write_table(frames, draft)
@@ -310,6 +316,14 @@ class Job:
 
             for path in self._settings.reports:
                 write_report(path, history(self._plan, self._settings, self.ledger, error))
+
+
+def _check_room(size: int, room: int | None) -> None:
+    if room is not None and size > max(room, _SMALL_TABLE):
+        raise JobError(
+            f"a join's table takes {format_size(size)} in each worker, which --memory has no room for; "
+            "raise --memory, or repartition: lower --broadcast-size, and do not ask for the broadcast strategy"
+        )
 
 
 def _fingerprint(stages: Sequence[PlannedStage], settings: Settings) -> dict[str, str]:
