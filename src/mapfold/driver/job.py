@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mapfold.backends import base
@@ -109,16 +110,26 @@ class Job:
                     yield frame
 
     def publish(self, value: Any, memory: int) -> Broadcast[Any]:
-        """A join's table, which the driver does not hold on to. It takes `memory` in each worker."""
-        budget = self._settings.memory
-        if budget and memory > _SMALL_TABLE and memory * task_slots(self._settings, budget) > budget * 3 // 4:
-            self.log(
-                f"mapfold: a join's table takes {format_size(memory)} in each worker, which --memory has no room for; "
-                "lower --broadcast-size, or use another strategy"
-            )
+        """A join's small side, which the driver does not hold on to. It takes `memory` in each worker."""
+        room, budget = self._running.session.room_for_table, self._settings.memory
+        if budget and room is None:
+            room = budget * 3 // 4 // task_slots(self._settings, budget)
+        _check_room(memory, room)
         shared = broadcast(value)
         self._save_broadcast(shared.identity, shared.pickled)
         return Broadcast(shared.identity, None, [])
+
+    def publish_table(self, frames: Iterator[bytes], size: int) -> Broadcast[Any]:
+        """A join's table, of `size` bytes of records."""
+        from mapfold.driver.tables import write_table
+
+        _check_room(size, self._running.session.room_for_table)
+        assert self._workspace is not None
+        draft = self._workspace.path / "table"
+        identity = write_table(frames, draft)
+        with writing(draft):
+            draft.replace(self._broadcast_path(identity))
+        return Broadcast(identity, None, [])
 
     def adopt(self, node: logical.Cached) -> list[Branch]:
         (owner, branches), is_new = self._services.cache(node, self.planner.hooks)
@@ -218,9 +229,12 @@ class Job:
         codes = self._shipment.pack_programs([stage.program for stage in stages])
         return {stage.id: (code, own) for stage, code, own in zip(stages, codes, splits, strict=True)}
 
-    def _save_broadcast(self, identity: str, pickled: bytes | None) -> str:
+    def _broadcast_path(self, identity: str) -> Path:
         assert self._workspace is not None
-        path = self._workspace.path / f"broadcast-{identity}"
+        return self._workspace.path / f"broadcast-{identity}"
+
+    def _save_broadcast(self, identity: str, pickled: bytes | None) -> str:
+        path = self._broadcast_path(identity)
         if pickled is not None and not (path.exists() and path.stat().st_size == len(pickled)):
             with writing(path):
                 path.write_bytes(pickled)
@@ -302,6 +316,14 @@ class Job:
 
             for path in self._settings.reports:
                 write_report(path, history(self._plan, self._settings, self.ledger, error))
+
+
+def _check_room(size: int, room: int | None) -> None:
+    if room is not None and size > max(room, _SMALL_TABLE):
+        raise JobError(
+            f"a join's table takes {format_size(size)} in each worker, which --memory has no room for; "
+            "raise --memory, or repartition: lower --broadcast-size, and do not ask for the broadcast strategy"
+        )
 
 
 def _fingerprint(stages: Sequence[PlannedStage], settings: Settings) -> dict[str, str]:
