@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from mmap import mmap
 from typing import Any, Literal, Protocol, Self, final, type_check_only
 
 from typing_extensions import disjoint_base
@@ -272,15 +273,28 @@ class JoinedPairs(Source):
 
 @final
 class JoinTable:
-    """The held side of a join, from frames in which each key's records are together."""
+    """The held side of a join. It borrows the bytes that `lay_out` wrote."""
 
-    def __init__(self, records: bytes) -> None: ...
+    def __init__(self, table: bytes | mmap) -> None: ...
+    @staticmethod
+    def size_for(records: bytes | mmap) -> int:
+        """`records` are frames in which each key's records are together."""
+
+    @staticmethod
+    def lay_out(records: bytes | mmap, table: mmap) -> None:
+        """`table` must be `size_for(records)` zeros."""
 
 @final
 class Probe(Stream):
     """Joins a stream to a table. The table's unmatched records never come out."""
 
     def __init__(self, upstream: Stream, table: JoinTable, how: str, held_is_left: bool, match_none: bool) -> None: ...
+    def take_shortcut(self, compile: Callable[[list[tuple[Any, Any]]], tuple[Any, ...] | None]) -> None:
+        """Lets lines that match nothing never become objects.
+
+        `compile` gets the kind and the function of each step since the source. It gives a Shortcut's last four
+        arguments, or None.
+        """
 
 @type_check_only
 class RunWriter(Protocol):
