@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from functools import partial
 
-from mapfold.cli.options import _engine_options, add_engine_options, restart_as_worker
+from mapfold.cli.options import add_engine_options, engine_keywords, restart_as_worker
 from mapfold.cli.running import command_engine
 from mapfold.cli.summary import summary
 from mapfold.driver.events import JobResult
@@ -46,5 +46,5 @@ def main(arguments: list[str]) -> int:
         if not given.quiet:
             log_line(summary(result))
 
-    launch = Launch(_engine_options(given), given.overwrite, partial(command_engine, given), on_result)
+    launch = Launch(engine_keywords(given), given.overwrite, partial(command_engine, given), on_result)
     return run_script(given.script[0], given.is_module, given.script[1:], launch)

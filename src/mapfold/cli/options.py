@@ -43,7 +43,7 @@ class Command(NamedTuple):
 
     def engine_options(self) -> dict[str, Any]:
         """Keywords for Engine, from the options that `job_parser` and `add_engine_options` add."""
-        return _engine_options(self.arguments)
+        return engine_keywords(self.arguments)
 
 
 def job_parser(command: str, description: str, example: str) -> argparse.ArgumentParser:
@@ -102,7 +102,7 @@ def parse_command(parser: argparse.ArgumentParser, arguments: list[str]) -> Comm
         parser.error("name a job and its input")
     job = None
     if first.job is not None:
-        options = _engine_options(first)
+        options = engine_keywords(first)
         running.driver.set(Context(options.get("config", {}), Resources(options.get("files", {}), {})))
         job = JobFile(first.job)
         _add_job_options(parser, job)
@@ -122,7 +122,7 @@ def restart_as_worker(command: str, arguments: list[str]) -> None:
         os.execve(sys.executable, command_line, os.environ | {"PYTHONHASHSEED": "0"})
 
 
-def _engine_options(arguments: argparse.Namespace) -> dict[str, Any]:
+def engine_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     names = inspect.signature(Engine).parameters
     options = {name: value for name, value in vars(arguments).items() if name in names and value is not None}
     if "config" in options:

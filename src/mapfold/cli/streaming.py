@@ -7,7 +7,7 @@ import tempfile
 
 from mapfold.adapters.streaming.arguments import add_streaming_options, separate_definitions
 from mapfold.adapters.streaming.job import StreamingJob
-from mapfold.cli.options import _engine_options, add_engine_options
+from mapfold.cli.options import add_engine_options, engine_keywords
 from mapfold.cli.running import command_engine
 from mapfold.cli.summary import summary
 from mapfold.log import log_line
@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> int:
         job = StreamingJob(given, temporary)
         for warning in job.warnings:
             log_line(f"mapfold: {warning}")
-        with command_engine(given, job.engine_options | _engine_options(given)):
+        with command_engine(given, job.engine_options | engine_keywords(given)):
             if given.verbose:
                 log_line(job.dataset.explain())
             result = job.run()

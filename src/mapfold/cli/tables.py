@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mapfold.cli.conversion import setting
 from mapfold.cli.formats import add_input_options, converted
-from mapfold.cli.options import _engine_options
+from mapfold.cli.options import engine_keywords
 from mapfold.driver.events import JobResult
 from mapfold.engine import Engine
 from mapfold.sizes import format_size
@@ -56,7 +56,7 @@ def input_table(
 
 
 def engine_for(given: argparse.Namespace, **options: Any) -> Engine:
-    return Engine(**_engine_options(given), **options)
+    return Engine(**engine_keywords(given), **options)
 
 
 @contextmanager

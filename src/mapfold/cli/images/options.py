@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from mapfold.cli.conversion import setting
-from mapfold.cli.options import _engine_options, add_engine_options
+from mapfold.cli.options import add_engine_options, engine_keywords
 from mapfold.cli.running import command_engine
 from mapfold.cli.summary import summary
 from mapfold.dataset import Dataset
@@ -98,7 +98,7 @@ def write_bundles(images: Dataset[Image], given: argparse.Namespace, convert: bo
 
 
 def running(given: argparse.Namespace) -> AbstractContextManager[Engine]:
-    return command_engine(given, _engine_options(given))
+    return command_engine(given, engine_keywords(given))
 
 
 def report(given: argparse.Namespace, result: JobResult) -> None:
