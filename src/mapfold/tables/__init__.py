@@ -25,11 +25,14 @@ __all__ = [
     "read_table",
 ]
 
+# Apart, so that a job on CSV need not import Parquet.
+_MODULES = {"Lookup": ["lookup"], "Manifest": ["manifest"], "read_manifest": ["manifest"]}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Names load on first use, so that a worker never imports the driver."""
-        for module in ("duck", "manifest", "lookup", "table", "opening") if name in __all__ else ():
+        for module in _MODULES.get(name, ("duck", "table", "opening")) if name in __all__ else ():
             if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Iterable
-from itertools import accumulate
-
 from mapfold.formats import formulas
 from mapfold.formats.csv_output import CsvOutput, _text
 from mapfold.formats.output import LineFormat
 from mapfold.tables import batches
-from mapfold.tables.arrow import Array, RecordBatch, Schema, pa, pc
+from mapfold.tables.arrow import Array, RecordBatch, Schema, pa, pc, text_array
 from mapfold.task.counters import counter
 
 _MAYBE_FORMULA = f"^[{''.join(f'{chr(92)}x{ord(first):02x}' for first in sorted(formulas.FIRST_CHARACTERS))}]"
-
-
-def _texts(values: Iterable[str]) -> Array:
-    """`pyarrow.array`, or a Python value given to a compute function, would import pandas, which is slow."""
-    encoded = list(map(str.encode, values))
-    ends = array("i", accumulate(map(len, encoded), initial=0))
-    return pa.Array.from_buffers(pa.string(), len(encoded), [None, *map(pa.py_buffer, (ends, b"".join(encoded)))])
 
 
 class BatchCsvOutput(LineFormat):
@@ -32,7 +21,7 @@ class BatchCsvOutput(LineFormat):
 
     def encode(self, record: RecordBatch) -> bytes:
         batch = batches.conformed(record, self._schema)
-        separator, newline = _texts([self._rows._separator, "\n"])
+        separator, newline = text_array([self._rows._separator, "\n"])
         counter("table.rows_out").add(batch.num_rows)
         if batch.num_columns > 1 and batch.num_rows:
             lines = pc.binary_join_element_wise(*map(self._cells, batch.schema.names, batch.columns), separator)
@@ -42,16 +31,16 @@ class BatchCsvOutput(LineFormat):
         return b"".join(map(self._rows.encode, batches.rows_of(batch)))
 
     def _cells(self, name: str, column: Array) -> Array:
-        type, (nothing, quote) = column.type, _texts(["", '"'])
+        type, (nothing, quote) = column.type, text_array(["", '"'])
         if type == pa.string() or pa.types.is_integer(type):
             cells = column.cast(pa.string()).fill_null(nothing)
         else:
-            cells = _texts(map(_text, batches.python_values(name, column)))
+            cells = text_array(map(_text, batches.python_values(name, column)))
         is_number = pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_decimal(type)
         if self._rows._guard_formulas and not is_number:
             suspects = pc.match_substring_regex(cells, _MAYBE_FORMULA)
             if suspects.true_count:
-                guarded = _texts(map(formulas.guard, cells.filter(suspects).to_pylist()))
+                guarded = text_array(map(formulas.guard, cells.filter(suspects).to_pylist()))
                 cells = pc.replace_with_mask(cells, suspects, guarded)
         special = pc.match_substring_regex(cells, f'[",;\\t\\r\\n]|\\x{{{ord(self._rows._separator):x}}}')
         if not special.true_count:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mapfold.tables.arrow import Array, DataType, pa, pc
+from mapfold.tables.arrow import Array, DataType, pa, pc, text_array
 
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", r"\N")  # Only where the other values are not text.
 _WHOLE = "(0|[1-9][0-9]*)"  # A leading zero or a plus sign marks a code.
@@ -104,8 +104,8 @@ class Spelling(NamedTuple):
 
 
 def _without(column: Array, markers: Sequence[str]) -> Array:
-    is_missing = pc.is_in(column, pa.array(markers, pa.string()))
-    return pc.if_else(is_missing, None, column) if is_missing.true_count else column
+    is_missing = pc.is_in(column, text_array(markers))
+    return pc.if_else(is_missing, pa.nulls(1, column.type)[0], column) if is_missing.true_count else column
 
 
 def _fits(kind: str, values: Array) -> bool:
