@@ -7,7 +7,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import chain
@@ -29,6 +29,7 @@ from mapfold.plan.endings import Target, plan_targets
 from mapfold.plan.planner import NeedsResults, Planner, PlanOptions, Runner, planning
 from mapfold.plan.rules import rules_without
 from mapfold.plan.stages import Plan
+from mapfold.redaction import withholding
 from mapfold.settings import DEFAULT_BROADCAST_SIZE, MIN_MEMORY, Settings, partition_count, whole_number
 from mapfold.sizes import format_size, parse_size
 from mapfold.storage.output import Output
@@ -165,12 +166,14 @@ class Engine:
         self._open_jobs: set[Job] = set()
         self._caches = Caches(partial(self._run, ()), self._close_job)
         self._tokens: list[tuple[Any, Any]] = []
+        self._withholding = ExitStack()
 
     def __enter__(self) -> Self:
         self._started_backend()
         context = Context(self.settings.config, Resources(self.settings.files, {}))
         self._tokens.append((_entered_here.set(self), running.driver.set(context)))
         _entered.append(self)
+        self._withholding.enter_context(withholding(self.settings.redact))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -179,6 +182,7 @@ class Engine:
         _entered_here.reset(engine_token)
         running.driver.reset(context_token)
         if not self._tokens:
+            self._withholding.close()
             self.close()
 
     def close(self) -> None:
@@ -325,7 +329,8 @@ def redacting() -> Iterator[None]:
     """The jobs that start in this block run as under `Engine(redact=True)`, whatever their engine."""
     token = _redacting.set(True)
     try:
-        yield
+        with withholding():
+            yield
     finally:
         _redacting.reset(token)
 

@@ -26,6 +26,7 @@ class Unreadable(NamedTuple):
     position: int
     text: str
     reason: str
+    cause: str | None = None  # The reason, if the reader can give it under redact with nothing from the input.
 
 
 class Piece(ABC):

@@ -24,6 +24,7 @@ from mapfold.formats.decoding import BLOCK, MAX_RECORD_LENGTH, Decoder, blocks, 
 from mapfold.formats.files import FilePiece, Growth, InputFormat
 from mapfold.kernel.native import name_fields, whole_rows_length
 from mapfold.log import log_line
+from mapfold.redaction import is_withholding, quoted
 from mapfold.settings import whole_number
 from mapfold.sizes import KB, parse_size
 from mapfold.storage.input_file import InputFile
@@ -144,7 +145,8 @@ class CsvInput(InputFormat):
                 layout, texts = self._detect(decoder.decode(blocks(stream, 0, end)))
                 line = layout.first_line
                 if layout.title is not None:
-                    log_line(f"{stream.name}: took {layout.title[:60]!r} for a title; if it is not, set skip_lines")
+                    title = "its first line" if is_withholding() else repr(layout.title[:60])
+                    log_line(f"{stream.name}: took {title} for a title; if it is not, set skip_lines")
             for text in self._whole_rows(texts, layout, with_rest=end is None or self._is_cut_between_rows):
                 batch = None if decoder.has_failed else self._regular(text, layout, line)
                 for item in [batch] if batch else self._row_by_row(text, layout, line, decoder):
@@ -156,10 +158,11 @@ class CsvInput(InputFormat):
                 f"the row is longer than the limit of {self._limit:,} characters; "
                 "look for a quote that is never closed, or raise max_record_length"
             )
-            yield Unreadable(line, error.args[0], reason)
+            yield Unreadable(line, error.args[0], reason, reason)
             raise DamagedFile(f"{reason}. The rows after it cannot be found") from None
         if _TOTAL.fullmatch(label := next(filter(None, last.values()), "")) and not stream.read(1):
-            log_line(f"{stream.name}: the last row, {label!r}, is read as data; filter it out if it sums the others")
+            label = quoted(repr(label))
+            log_line(f"{stream.name}: the last row, {label}, is read as data; filter it out if it sums the others")
         yield Batch([], (), line)
 
     def _detect(self, texts: Iterator[str]) -> tuple[Layout, Iterator[str]]:
@@ -240,12 +243,13 @@ class CsvInput(InputFormat):
             if row and not (problem or self._ragged) and (len(row) < len(names) or any(row[len(names) :])):
                 problem = (
                     f"the row has {len(row)} field{'s' * (len(row) != 1)} between {layout.separator!r}, but the "
-                    f"columns are {len(names)}: {', '.join(names)[:200]}. Quote a field that holds the separator, "
-                    "set -I separator= or -I skip_lines= if the header was misread, or allow it with -I ragged=true"
+                    f"columns are {len(names)}: {quoted(', '.join(names)[:200])}. Quote a field that holds the "
+                    "separator, set -I separator= or -I skip_lines= if the header was misread, "
+                    "or allow it with -I ragged=true"
                 )
             if problem or row is None:
                 yield Batch(records, positions, line + start)
-                yield Unreadable(line + start, "".join(lines[start:end]).rstrip("\r\n"), problem or "")
+                yield Unreadable(line + start, "".join(lines[start:end]).rstrip("\r\n"), problem or "", problem)
                 records, positions = [], []
                 continue
             records.append(_record(names, list(map(formulas.unguard, row)) if unguard else row))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from mapfold.errors import DamagedFile, UsageError
+from mapfold.redaction import quoted
 from mapfold.sizes import KB, MB
 
 MAX_RECORD_LENGTH = 16 * MB
@@ -68,7 +69,8 @@ class Decoder:
             text = self._decoder.decode(block, final)
         except UnicodeError as error:
             if self.has_failed:
-                raise DamagedFile(f"the text is not valid {self._encoding} ({error}); check --encoding") from None
+                message = f"the text is not valid {self._encoding} ({quoted(error)}); check --encoding"
+                raise DamagedFile(message) from None
             self.has_failed = True
             self._decoder.setstate(state)
             self._decoder.errors = "surrogateescape"

@@ -22,6 +22,7 @@ from mapfold.formats.output import LineFormat
 from mapfold.formats.text import TextInput
 from mapfold.kernel.misuse import preview
 from mapfold.kernel.text_rules import plain_form
+from mapfold.redaction import quoted
 from mapfold.sizes import KB, parse_size
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import open_input
@@ -113,7 +114,8 @@ def _parse_lines(lines: Batch) -> Iterator[Batch | Unreadable]:
             positions.append(position)
         except (ValueError, RecursionError) as error:
             yield Batch(records, positions, position)
-            yield Unreadable(position, line, f"{_explain(error)}; each line must be one whole JSON value")
+            reason = f"{_explain(error)}; each line must be one whole JSON value"
+            yield Unreadable(position, line, reason, reason)
             records, positions = [], []
     yield Batch(records, positions, lines.end)
 
@@ -145,8 +147,9 @@ def _is_too_deep(value: Any, text: str) -> bool:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        return f"this is not valid JSON ({error.msg.removesuffix(' at')}, near {error.doc[error.pos :][:20]!r})"
-    return _TOO_DEEP if isinstance(error, RecursionError) else str(error)
+        near = quoted(repr(error.doc[error.pos :][:20]))
+        return f"this is not valid JSON ({error.msg.removesuffix(' at')}, near {near})"
+    return _TOO_DEEP if isinstance(error, RecursionError) else quoted(error)
 
 
 class _Values:
@@ -176,8 +179,9 @@ class _Values:
             yield Batch(records, positions, self._line)
             if isinstance(error, json.JSONDecodeError):
                 self._advance(max(self._at, error.pos))
-            yield Unreadable(self._line, self._text[self._at : self._at + KB].partition("\n")[0], _explain(error))
-            raise DamagedFile(f"line {self._line + 1}: {_explain(error)}, so the rest cannot be read") from None
+            reason = _explain(error)
+            yield Unreadable(self._line, self._text[self._at : self._at + KB].partition("\n")[0], reason, reason)
+            raise DamagedFile(f"line {self._line + 1}: {reason}, so the rest cannot be read") from None
         yield Batch(records, positions, self._line + 1)
 
     def _starts(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.decoding import MAX_NESTING, MAX_RECORD_LENGTH, blocks
 from mapfold.formats.files import FilePiece, InputFormat
 from mapfold.log import log_line
+from mapfold.redaction import quoted
 from mapfold.sizes import KB, parse_size
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import codec_of, open_input
@@ -96,10 +97,10 @@ class XmlInput(InputFormat):
                 return  # An earlier piece reports it.
             yield build.take(self._as_dict)
             yield Unreadable(build.line(), "", str(error))
-            raise DamagedFile(f"line {build.line() + 1}: {error}, so the rest cannot be read") from None
+            raise DamagedFile(f"line {build.line() + 1}: {quoted(error)}, so the rest cannot be read") from None
         yield build.take(self._as_dict)
         if self._tag and build.others and not (build.count or start):
-            log_line(f"{stream.name} has no <{self._tag}>; its tags include {', '.join(build.others)}")
+            log_line(f"{stream.name} has no <{self._tag}>; its tags include {quoted(', '.join(build.others))}")
 
 
 def _opening(stream: BinaryIO, cut: _Cut) -> bytes:

@@ -14,6 +14,7 @@ from mapfold.errors import RecordError
 from mapfold.formats.schema.arrow import with_leaves
 from mapfold.formats.schema.columns import check_columns
 from mapfold.kernel.misuse import preview
+from mapfold.redaction import quoted
 from mapfold.sizes import MB
 from mapfold.tables.arrow import Array, ArrowTable, DataType, RecordBatch, Schema, pa, pc
 
@@ -90,7 +91,7 @@ def as_batches(given: Any) -> Iterator[RecordBatch]:
     elif given is not None:
         raise RecordError(
             "a batch must be an Arrow batch or table, a data frame or a dictionary of columns, "
-            f"not {preview(given)}; for other records, use table.batches.map()"
+            f"not {quoted(preview(given))}; for other records, use table.batches.map()"
         )
 
 
@@ -132,7 +133,7 @@ def conformed(batch: RecordBatch, schema: Schema, may_lack: bool = False) -> Rec
         try:
             columns.append(column if column.type == field.type else column.cast(field.type))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-            raise RecordError(f"the column {field.name!r} cannot become {field.type}: {error}") from None
+            raise RecordError(f"the column {field.name!r} cannot become {field.type}: {quoted(error)}") from None
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
@@ -185,7 +186,7 @@ def python_values(name: str, column: Array) -> list[Any]:
         return list(column.to_pylist(maps_as_pydicts="strict" if "map<" in str(column.type) else None))
     except (ValueError, OverflowError, KeyError, TypeError) as error:
         raise RecordError(
-            f"the column {name!r} has a value that Python cannot hold ({error}); cast it, or use to_arrow()"
+            f"the column {name!r} has a value that Python cannot hold ({quoted(error)}); cast it, or use to_arrow()"
         ) from None
 
 

@@ -14,6 +14,7 @@ from uuid import UUID
 
 from mapfold.errors import JobError, RecordError, UsageError
 from mapfold.extras import require
+from mapfold.redaction import is_withholding
 from mapfold.sizes import MB
 from mapfold.storage.scratch import writing
 from mapfold.task.context import context
@@ -116,6 +117,8 @@ def explaining(kind: type[Exception] = RecordError) -> Iterator[None]:
         if (message := str(error).strip()).startswith("Out of Memory"):
             advice = "raise --memory or --partitions, or lower --workers or --split-size"
             raise OutOfMemory(f"{message.splitlines()[0]}; {advice}") from None
+        if is_withholding():  # Even a binder's error lists columns.
+            message = f"{type(error).__name__} in DuckDB: its text is withheld, as it may quote a record"
         raise kind(message) from None
 
 

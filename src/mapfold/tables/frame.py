@@ -11,6 +11,7 @@ from mapfold.engine import current_engine
 from mapfold.errors import InputError, UsageError
 from mapfold.plan import logical
 from mapfold.plan.endings import Target
+from mapfold.redaction import quoted
 from mapfold.settings import partition_count
 from mapfold.sizes import MB
 from mapfold.tables import batches, steps
@@ -93,7 +94,7 @@ def common_schema(schemas: Iterable[Schema]) -> Schema:
     try:
         return pa.unify_schemas(distinct or [pa.schema([])], promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise InputError(f"the parts of the table do not fit one schema: {error}") from None
+        raise InputError(f"the parts of the table do not fit one schema: {quoted(error)}") from None
 
 
 def estimated_size(node: logical.Node) -> int:

@@ -15,6 +15,8 @@ from mapfold.formats.files import FileSource, InputFormat, Paths, path_list
 from mapfold.formats.parquet.input import ParquetInput
 from mapfold.formats.schema.columns import column_list
 from mapfold.plan import logical
+from mapfold.redaction import withholding_other_errors
+from mapfold.storage.urls import display_name
 from mapfold.tables import batches, scan, steps
 from mapfold.tables.arrow import RecordBatch
 from mapfold.tables.declaring import arrow_schema_of, arrow_type_of
@@ -78,7 +80,8 @@ def open_table(
 
 
 def _read(request: Request) -> Frame:
-    stored, wishes = open_stored(request), request.wishes
+    with withholding_other_errors(f"opening {', '.join(map(display_name, request.paths[:3]))}"):
+        stored, wishes = open_stored(request), request.wishes
     if len(stored.schema) == 2 * wishes.origin:
         raise InputError(f"{stored.name} is empty, so its columns are not known")
     whole = scan.Scan.of(stored)
@@ -115,7 +118,8 @@ def as_table(rows: Any, schema: Any = None) -> Table:
         from mapfold.sources import from_items
 
         return as_table(from_items(rows), schema)
-    return Table(partial(_from_memory, list(steps.checked(arrow_schema_of(schema), rows))))
+    with withholding_other_errors("making a table of the rows"):
+        return Table(partial(_from_memory, list(steps.checked(arrow_schema_of(schema), rows))))
 
 
 def from_batches(records: Dataset[Any], schema: Any = None) -> Table:

@@ -18,6 +18,7 @@ from isal.isal_zlib import crc32
 from mapfold.errors import RecordError
 from mapfold.formats.base import Split
 from mapfold.kernel import native
+from mapfold.redaction import withholding
 from mapfold.shuffle.blocks import Block, LostBlocks
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
@@ -60,7 +61,8 @@ class Task:
         self._during: str | None = "loading the job"
 
     def run(self) -> Outcome:
-        outcome = self._attempt_once()
+        with withholding(self._spec.options.redact):
+            outcome = self._attempt_once()
         if not self._spec.options.redact or isinstance(outcome, Lost):
             return outcome
         if isinstance(outcome, Failure):

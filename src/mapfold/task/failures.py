@@ -61,7 +61,7 @@ def _message(error: BaseException) -> str:
 
 def redacted(failure: Failure) -> Failure:
     """Only where it happened. Any exception's text may quote a record, except that of a write or a crash."""
-    message = f"{failure.error_type}: its text is withheld, as it may quote a record"
+    message = failure.cause or f"{failure.error_type}: its text is withheld, as it may quote a record"
     is_safe = failure.kind in ("output", "crash")
     return failure._replace(record=None, key=None, message=failure.message if is_safe else message)
 

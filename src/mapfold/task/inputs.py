@@ -112,7 +112,8 @@ class SplitInput(Input):
                     return
                 if isinstance(item, Unreadable):
                     position = Position(index, item.position)
-                    self._skip(Failure("record", "Unreadable", item.reason, (), position, record_text(item.text)))
+                    failure = Failure("record", "Unreadable", item.reason, (), position, record_text(item.text))
+                    self._skip(failure._replace(cause=item.cause))
                     continue
                 if item.holds_blocks:
                     self._uncounted_lines += item.end - length - len(item.records)

@@ -56,6 +56,7 @@ class Failure(NamedTuple):
     record: str | None = None
     key: str | None = None
     during: str | None = None  # What was running, if not the record's own functions.
+    cause: str | None = None  # Takes the message's place under redact.
 
 
 class Lost(NamedTuple):

@@ -13,6 +13,7 @@ from mapfold.formats.files import InputFormat
 from mapfold.formats.hadoop.container import MAGIC, MAX_RECORD_SIZE, ContainerReader
 from mapfold.formats.hadoop.java_text import java_text
 from mapfold.formats.hadoop.writables import Opaque, Unsupported, Writable, parse_schema, writable_of_class
+from mapfold.redaction import quoted
 from mapfold.sizes import KB, parse_size
 from mapfold.storage.compression import Corrupt, codec_for
 from mapfold.storage.input_file import InputFile
@@ -30,7 +31,7 @@ def naming_errors(name: str) -> Iterator[None]:
         yield
     except (Corrupt, ValueError) as error:
         raise DamagedFile(
-            f"{name} is truncated, damaged or not a SequenceFile ({error}); "
+            f"{name} is truncated, damaged or not a SequenceFile ({quoted(error)}); "
             "fetch it again, or leave such files out with --skip-damaged-files"
         ) from None
     except InputError as error:

@@ -13,6 +13,7 @@ from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.files import FilePiece, InputFormat
 from mapfold.formats.parquet.hive import folder_columns
 from mapfold.formats.schema.columns import check_columns, column_list
+from mapfold.redaction import quoted
 from mapfold.sizes import KB, MB
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import open_input
@@ -171,4 +172,5 @@ def _noticing_damage(name: str) -> Iterator[None]:
     except (require("pyarrow", "tables").ArrowException, OSError, ValueError) as error:
         if getattr(error, "errno", None):  # The disk's fault, and not the file's.
             raise
-        raise DamagedFile(f"{name} is damaged, or is not a Parquet file: {' '.join(str(error).split())}") from None
+        reason = quoted(" ".join(str(error).split()))
+        raise DamagedFile(f"{name} is damaged, or is not a Parquet file: {reason}") from None

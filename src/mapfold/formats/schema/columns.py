@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from mapfold.errors import InputError, UsageError
+from mapfold.redaction import is_withholding, quoted
 
 _MOST_LISTED = 20
 
@@ -25,10 +26,11 @@ def check_columns(wanted: Sequence[str] | None, present: Sequence[str], source: 
     counts = Counter(present)
     for name in wanted or present:
         if counts[name] > 1:
-            raise InputError(f"{source} has two columns named {name!r}; rename one, or leave both out with columns=")
+            twice = quoted(repr(name))
+            raise InputError(f"{source} has two columns named {twice}; rename one, or leave both out with columns=")
         if not counts[name]:
-            near = get_close_matches(name, present, 1)
-            listed = ", ".join(present[:_MOST_LISTED]) + ", ..." * (len(present) > _MOST_LISTED)
+            near = [] if is_withholding() else get_close_matches(name, present, 1)
+            listed = quoted(", ".join(present[:_MOST_LISTED]) + ", ..." * (len(present) > _MOST_LISTED))
             raise InputError(
                 f"{source} has no column {name!r}; {f'did you mean {near[0]!r}?' if near else f'it has {listed}'}"
             )

@@ -27,6 +27,7 @@ from mapfold.formats.schema.types import (
 )
 from mapfold.formats.schema.values import KINDS, bad_value, check_text, check_time, decimal_digits, fields_of, plain
 from mapfold.kernel.misuse import preview
+from mapfold.redaction import quoted
 
 R = TypeVar("R")
 
@@ -49,7 +50,7 @@ class Survey(Generic[R]):
         fields = dict(zip(row.children, self._check(record), strict=True)) if self._check else fields_of(record)
         wider = _widen_fields(row, fields, "", 0, record)
         # Only a schema with no columns at all needs to know whether there were rows.
-        return wider if fields or wider.example else replace(wider, example=preview(record))
+        return wider if fields or wider.example else replace(wider, example=quoted(preview(record)))
 
     def merge(self, earlier: Type, later: Type) -> Type:
         return _unify(earlier, later, "")
@@ -93,7 +94,7 @@ def _widen(known: Type, value: Any, path: str, depth: int, record: Any) -> Type:
     seen = Type(kind, settled=False, **traits)
     if known.kind in ("float", "decimal") and kind == "int" and _absorbs(known, seen):
         return known
-    return _unify(known, replace(seen, example=preview(record)), path)
+    return _unify(known, replace(seen, example=quoted(preview(record))), path)
 
 
 def _absorbs(known: Type, integer: Type) -> bool:
@@ -112,7 +113,7 @@ def _integer_traits(value: int, path: str) -> dict[str, Any]:
 
 def _widen_container(known: Type, value: Any, path: str, depth: int, record: Any) -> Type:
     if depth > MAX_DEPTH:
-        raise RecordError(f"the field {path!r} nests more than {MAX_DEPTH} deep; flatten it, or store it as JSON text")
+        raise RecordError(f"{_field(path)} nests more than {MAX_DEPTH} deep; flatten it, or store it as JSON text")
     if type(value) is list:
         empty, members = _EMPTY_LIST, {"item": value}
     elif not (known.kind == "map" and known.settled) and all(isinstance(key, str) for key in value):
@@ -122,7 +123,7 @@ def _widen_container(known: Type, value: Any, path: str, depth: int, record: Any
     else:
         empty, members = _EMPTY_MAP, {"key": list(value), "value": list(value.values())}
     if known.kind != empty.kind:
-        seen = replace(empty, example=preview(record))
+        seen = replace(empty, example=quoted(preview(record)))
         # An empty dictionary is also a map, but one with fields is not.
         known = _unify(known, seen if members else _widen_fields(seen, value, path, depth, record), path)
     if known.kind == "struct":
@@ -146,7 +147,7 @@ def _widen_fields(struct: Type, fields: dict[Any, Any], path: str, depth: int, r
         known = struct.children.get(name)
         if known is None:
             if not isinstance(name, str):
-                raise RecordError(f"a column's name must be text, not {preview(name)}; use str() on the keys")
+                raise RecordError(f"a column's name must be text, not {quoted(preview(name))}; use str() on the keys")
             name = plain(name, path)
             check_text(name, name)
             _check_width(len(struct.children) + len(changed), path)
@@ -190,7 +191,7 @@ def _unify(earlier: Type, later: Type, path: str) -> Type:
         return replace(earlier, children=children, example=earlier.example or later.example)
     origin = f"the earlier record {earlier.example}" if earlier.example else "the schema"
     raise RecordError(
-        f"the field {path!r} has the type {later.describe()} in the record {later.example}, "
+        f"{_field(path)} has the type {later.describe()} in the record {later.example}, "
         f"but {earlier.describe()} in {origin}; a column has one type, so convert one of them"
     )
 
@@ -198,7 +199,7 @@ def _unify(earlier: Type, later: Type, path: str) -> Type:
 def _checked_digits(type: Type, path: str) -> Type:
     if type.whole_digits + type.scale > MAX_DIGITS:
         raise RecordError(
-            f"the field {path!r} needs {type.whole_digits} digits before the point and {type.scale} after it, "
+            f"{_field(path)} needs {type.whole_digits} digits before the point and {type.scale} after it, "
             f"but no column holds more than {MAX_DIGITS}; use quantize(), or store it as text"
         )
     return type
@@ -207,6 +208,10 @@ def _checked_digits(type: Type, path: str) -> Type:
 def _check_width(fields: int, path: str) -> None:
     if fields > MAX_FIELDS:
         raise RecordError(
-            f"{f'the field {path!r} has' if path else 'the rows have'} more than {MAX_FIELDS:,} different keys; "
+            f"{f'{_field(path)} has' if path else 'the rows have'} more than {MAX_FIELDS:,} different keys; "
             "where keys are data, give schema= a column of a type such as dict[str, int]"
         )
+
+
+def _field(path: str) -> str:
+    return f"the field {quoted(repr(path))}"

@@ -14,6 +14,7 @@ from uuid import UUID
 from mapfold.errors import RecordError
 from mapfold.formats.schema.types import Kind
 from mapfold.kernel.misuse import preview, type_name
+from mapfold.redaction import quoted
 
 KINDS: dict[type, Kind] = {
     type(None): "null",
@@ -41,7 +42,7 @@ _BASES: list[tuple[Any, type]] = [
 
 
 def bad_value(path: str, value: Any, problem: str) -> RecordError:
-    return RecordError(f"the field {path!r} holds {preview(value)}, {problem}")
+    return RecordError(f"the field {path!r} holds {quoted(preview(value))}, {problem}")
 
 
 def fields_of(record: Any, positions: Sequence[str] | None = None) -> dict[Any, Any]:
@@ -52,7 +53,7 @@ def fields_of(record: Any, positions: Sequence[str] | None = None) -> dict[Any, 
         return fields
     if not isinstance(record, tuple | list):
         raise RecordError(
-            f"a row must be a dictionary, a tuple or a dataclass, not {preview(record)}; "
+            f"a row must be a dictionary, a tuple or a dataclass, not {quoted(preview(record))}; "
             "for one column, write {'name': value}"
         )
     if positions is None:

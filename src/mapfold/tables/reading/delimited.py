@@ -17,6 +17,7 @@ from mapfold.formats.csv_input import CsvInput
 from mapfold.formats.csv_layout import Layout
 from mapfold.kernel.misuse import preview
 from mapfold.log import log_line
+from mapfold.redaction import is_withholding, quoted
 from mapfold.storage.reading import codec_of
 from mapfold.tables import duck
 from mapfold.tables.arrow import RecordBatch, pa
@@ -144,9 +145,11 @@ class CsvTable(Surveyed):
         self._firsts, columns = _merge_columns(pieces, findings)
         schema = wishes.schema(pa.schema((column, evidence.type) for column, evidence in columns.items()), name)
         for column in (column for column, evidence in columns.items() if evidence.looks_like):
+            called = f"number {list(columns).index(column) + 1}" if is_withholding() else repr(column)
             log_line(
-                f"{name}: the column {column!r} looks like {columns[column].looks_like} in a local style, and is read "
-                f"as text; convert it in SQL with replace() or strptime(), or confirm that with --type {column}=text"
+                f"{name}: the column {called} looks like {columns[column].looks_like} in a local style, and is read as "
+                f"text; convert it in SQL with replace() or strptime(), "
+                f"or confirm that with --type {quoted(column)}=text"
             )
         commas = frozenset(column for column, evidence in columns.items() if evidence.kind == "float with commas")
         super().__init__(name, listed, starts, Target(schema, wishes.origin, wishes.spelling, commas), _TextPiece)
@@ -191,8 +194,9 @@ def _merge_columns(pieces: list[Any], findings: list[_Findings]) -> tuple[list[A
         if not piece.continues and (found := found or dict.fromkeys(_header(piece), Evidence())):
             if firsts and found.keys() != columns.keys() and not piece.format._ragged:
                 raise InputError(
-                    f"{piece.name} has the columns {preview(list(found))}, but {firsts[0].name} has "
-                    f"{preview(list(columns))}; read them as two tables, or fill in what is missing with -I ragged=true"
+                    f"{piece.name} has the columns {quoted(preview(list(found)))}, but {firsts[0].name} has "
+                    f"{quoted(preview(list(columns)))}; read them as two tables, "
+                    "or fill in what is missing with -I ragged=true"
                 )
             firsts.append(piece)
         columns |= {column: columns.get(column, Evidence()).merged(found[column]) for column in found}

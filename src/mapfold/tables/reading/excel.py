@@ -19,6 +19,7 @@ from mapfold.extras import require
 from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.csv_layout import Layout
 from mapfold.formats.decoding import Decoder, blocks
+from mapfold.redaction import quoted
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import open_input
 from mapfold.tables.reading.delimited import CsvBatches
@@ -88,18 +89,18 @@ class ExcelBatches(CsvBatches):
                 sheet.reset_dimensions()  # Some programs declare too few rows.
                 yield from ([_text(cell) for cell in row] for row in sheet.iter_rows())
         except (zipfile.BadZipFile, KeyError, ParseError, ValueError) as error:
-            raise DamagedFile(f"{stream.name} is damaged, or is not an .xlsx workbook: {error}") from None
+            raise DamagedFile(f"{stream.name} is damaged, or is not an .xlsx workbook: {quoted(error)}") from None
 
     def _chosen(self, workbook: Any, file: str) -> Any:
         sheets = {sheet.title: sheet for sheet in workbook.worksheets}
         if self._sheet is not None:
             if self._sheet not in sheets:
-                raise InputError(f"{file} has no sheet {self._sheet!r}; it has {', '.join(sheets)}")
+                raise InputError(f"{file} has no sheet {self._sheet!r}; it has {quoted(', '.join(sheets))}")
             return sheets[self._sheet]
         visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
         used = [title for title in visible if any(any(row) for row in sheets[title].iter_rows(values_only=True))]
         if len(used) > 1:
-            raise InputError(f"{file} has the sheets {', '.join(used)}; choose one with -I sheet=")
+            raise InputError(f"{file} has the sheets {quoted(', '.join(used))}; choose one with -I sheet=")
         return sheets[(used or list(sheets))[0]]
 
 

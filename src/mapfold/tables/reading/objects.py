@@ -84,7 +84,8 @@ class _ObjectPiece(TablePiece):
                     rows.append(self._convert(_wanted(self._wishes, record)))
                     positions.append(position)
                 except RecordError as error:
-                    yield Unreadable(position, str(record), f"{error}, or read the column as text with types=")
+                    reason = f"{error}, or read the column as text with types="
+                    yield Unreadable(position, str(record), reason, "the record does not fit the columns' types")
             yield Rows(record_batch(rows, schema) if rows else batches.empty(schema), positions, item.end)
 
 

@@ -103,7 +103,9 @@ class TablePiece(Piece):
                 yield from self._typed(Rows(batch[:middle], positions[:middle], positions[middle]))
                 yield from self._typed(Rows(batch[middle:], positions[middle:], end))
             else:
-                yield Unreadable(positions[0], str(batch.to_pylist()[0]), str(error))
+                yield Unreadable(
+                    positions[0], str(batch.to_pylist()[0]), str(error), "a value is not of its column's type"
+                )
                 yield Batch([], (), end)
         else:
             counter("table.rows_in").add(batch.num_rows)

@@ -12,6 +12,7 @@ from mapfold.engine import current_engine
 from mapfold.errors import DamagedFile, InputError
 from mapfold.formats.base import Batch, Piece, Split, Splits, Unreadable
 from mapfold.plan import logical
+from mapfold.redaction import quoted
 from mapfold.sizes import MB
 from mapfold.tables.reading.pieces import OnRead, TablePiece, Target
 from mapfold.tables.stored import Condition, ListedSource, Stored
@@ -71,7 +72,8 @@ def _read_here(piece: _SurveyPiece) -> Any:
     try:
         return next(piece.read(lambda size: None)).records[0]
     except (InputError, OSError) as error:
-        raise InputError(str(error) if piece.name in str(error) else f"{piece.name}: {error}") from None
+        reason = str(error) if isinstance(error, InputError) or error.errno else quoted(error)
+        raise InputError(reason if piece.name in reason else f"{piece.name}: {reason}") from None
 
 
 class Surveyed(Stored):

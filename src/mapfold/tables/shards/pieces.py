@@ -9,6 +9,7 @@ from mapfold.errors import InputError
 from mapfold.formats.base import Batch, Piece, Unreadable
 from mapfold.formats.database.base import Database
 from mapfold.formats.database.duck import DuckDB
+from mapfold.redaction import quoted
 from mapfold.tables import batches
 from mapfold.tables.arrow import Array, pa
 from mapfold.tables.reading.pieces import OnRead, Rows, TablePiece, Target, merged
@@ -78,4 +79,4 @@ class ShardPiece(TablePiece):
                 return pa.array(values).cast(term.type)
             return pa.array(values, term.type)
         except (pa.ArrowException, OverflowError) as error:
-            raise InputError(f"the column {name!r} of {self.name} is not all {term.type}: {error}") from None
+            raise InputError(f"the column {name!r} of {self.name} is not all {term.type}: {quoted(error)}") from None

@@ -1,0 +1,55 @@
+"""Keeps the data out of messages that are written in this process, while anything in it runs under `redact`.
+
+A task's failure is withheld whole when it leaves the task. The driver's errors and everyone's notices go straight to
+the user, so whatever they take from the input must pass through `quoted`. That includes names found in the input: a
+file with no header has somebody's row for its columns.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mapfold.errors import InputError, MapfoldError
+
+WITHHELD = "<withheld>"
+
+# Not a context variable, which a reader's threads would not inherit. Withholding too much is the safe mistake.
+_holders: set[object] = set()
+os.register_at_fork(after_in_child=_holders.clear)  # A worker outlives the block in which it was started.
+
+
+@contextmanager
+def withholding(is_wanted: bool = True) -> Iterator[None]:
+    holder = object()
+    if is_wanted:
+        _holders.add(holder)
+    try:
+        yield
+    finally:
+        _holders.discard(holder)
+
+
+def is_withholding() -> bool:
+    return bool(_holders)
+
+
+def quoted(text: object) -> str:
+    """For the part of a message that comes from the input, or from a library that has seen it."""
+    return WITHHELD if _holders else str(text)
+
+
+@contextmanager
+def withholding_other_errors(doing: str) -> Iterator[None]:
+    """A library's exception may quote anything, and a traceback shows it even as the cause of one of ours."""
+    try:
+        yield
+    except Exception as error:
+        is_ours = type(error).__module__.startswith("mapfold.")
+        if _holders and isinstance(error, MapfoldError):
+            error.__cause__ = None
+        if not _holders or is_ours or isinstance(error, MemoryError | ImportError) or getattr(error, "errno", None):
+            raise
+        message = f"{type(error).__name__} while {doing}: its text is withheld, as it may quote a record"
+        raise InputError(message).with_traceback(error.__traceback__) from None
