@@ -83,7 +83,7 @@ def test_refusals_and_repeats_change_nothing(release, add_rows, tmp_path):
         (people(4, 3, first=300), UnmetRequest, "the batch has 4 rows, fewer than k = 5"),
         ([row | {"illness": "flu"} for row in people(20, 3, first=300)], UnmetRequest, "batch does not meet l = 2"),
         ([row | {"age": "old"} for row in people(20, 3, first=300)], mf.InputError, "not a number.*line 2"),
-        (first + people(20, 3, first=300), mf.InputError, "give only the new rows"),
+        (first + people(20, 3, first=300), UnmetRequest, "give only the new rows"),
     ]
     for rows, error, message in refusals:
         with pytest.raises(error, match=message):
@@ -97,6 +97,19 @@ def test_refusals_and_repeats_change_nothing(release, add_rows, tmp_path):
     with state.claimed(tmp_path / "state", is_new=False), pytest.raises(mf.OutputError, match="another run"):
         add_rows(people(20, 3, first=300))
     assert contents(tmp_path / "state") == before and not (tmp_path / "added").exists()
+
+
+@pytest.mark.parametrize(("roles", "change"), [({}, {}), ({"identifier": "id"}, {"age": "50", "note": "moved"})])
+def test_a_person_from_any_earlier_batch_is_refused_unless_allowed(release, add_rows, tmp_path, roles, change):
+    first, second = people(60, 1), people(30, 2, first=100)
+    release(first, state=tmp_path / "state", **roles)
+    add_rows(second, "second")
+    rows = [*people(20, 3, first=200), first[31] | change, second[7] | change]
+    before = contents(tmp_path / "state")
+    with pytest.raises(UnmetRequest, match="has 2 rows with the same"):
+        add_rows(rows)
+    assert contents(tmp_path / "state") == before and not (tmp_path / "added").exists()
+    assert add_rows(rows, allow_repeats=True)[1].repeats == 2
 
 
 def test_the_state_is_private_and_has_a_version(release, add_rows, tmp_path):

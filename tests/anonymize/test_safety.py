@@ -17,7 +17,7 @@ from mapfold.anonymize.pseudonyms import Pseudonyms
 def test_only_columns_with_a_role_are_released(release, tmp_path):
     released, result = release(people(100, 1), sensitive="illness", identifier="id")
     assert list(released[0]) == [*QUASI, "illness"]
-    assert (result.left_out, result.dropped, result.repeated_identifiers) == (["income", "note"], ["id"], 0)
+    assert (result.left_out, result.dropped, result.repeats) == (["income", "note"], ["id"], 0)
     assert sorted(os.listdir(tmp_path)) == ["people.csv", "release-0"]
     assert sorted(os.listdir(tmp_path / "release-0")) == ["_SUCCESS", "part-00000.csv"]
 
@@ -49,7 +49,7 @@ def test_a_sensitive_column_implies_two_values_in_each_class(release):
     assert (fewest(), fewest(l=1)) == (2, 1)
 
 
-@pytest.mark.parametrize("spellings", [["Flu", "flu ", "FLU"], ["7", "7.0", " 7"]])
+@pytest.mark.parametrize("spellings", [["Flu", "flu ", "FLU"], ["7", "7.0", " 7"], ["\u00e9", "e\u0301", "\u00c9"]])
 def test_spellings_of_one_value_are_no_diversity(release, spellings):
     with pytest.raises(UnmetRequest, match=r"l = 2 in the column 's', which has 1 different value"):
         release([{"q": str(n), "s": spellings[n % 3]} for n in range(30)], quasi="q", sensitive="s")
@@ -103,9 +103,13 @@ def test_too_many_values_are_refused(release, monkeypatch):
         release(people(50, 7), quasi="id")
 
 
-def test_people_with_several_rows_are_counted(release):
+def test_people_with_several_rows_are_refused_unless_allowed(release, tmp_path):
     rows = people(50, 8)
-    assert release([*rows, *rows[:3], *[rows[0] | {"id": ""}] * 4], identifier="id")[1].repeated_identifiers == 3
+    rows += [*rows[:2], rows[2] | {"id": f" {rows[2]['id'].upper()}"}, *[rows[0] | {"id": ""}] * 4]
+    with pytest.raises(UnmetRequest, match="'id' is repeated in 3 rows"):
+        release(rows, identifier="id")
+    assert os.listdir(tmp_path) == ["people.csv"]
+    assert release(rows, identifier="id", allow_repeats=True)[1].repeats == 3
 
 
 def test_pseudonyms_agree_across_tables_under_one_key(release, tmp_path):

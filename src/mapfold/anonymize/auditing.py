@@ -12,7 +12,7 @@ from mapfold.anonymize.coding import sensitive_codes
 from mapfold.anonymize.places import check_report
 from mapfold.anonymize.preparing import Prepared, all_schemes, models_of, read_schemes
 from mapfold.anonymize.results import Audit, Findings
-from mapfold.anonymize.source import Source
+from mapfold.anonymize.source import Source, confidentially
 from mapfold.anonymize.spec import Names, PathName, Spec, spec_of
 from mapfold.anonymize.survey import Survey, survey
 
@@ -41,7 +41,7 @@ def audit(
     spec = spec_of({"quasi": quasi, "sensitive": sensitive, **models}, is_release=False)
     check_report(report)
     from_files = read_schemes(spec, hierarchy)
-    with mf.redacting():
+    with confidentially():
         source, found = _surveyed(input, spec, with_quasi=report is not None and original is None)
         raw, whole = (source, found) if original is None else _surveyed(original, spec, report is not None)
         coded = [sensitive_codes(name, found.counts[name], whole.counts[name]) for name in spec.sensitive]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from mapfold.anonymize.kinds import Value, cleaned, kind_of, sort_key
 from mapfold.anonymize.models import Distribution
 from mapfold.anonymize.pseudonyms import Pseudonyms
 from mapfold.errors import InputError
-from mapfold.tables.arrow import Array, RecordBatch, Schema, pa, pc
+from mapfold.tables.arrow import Array, RecordBatch, Schema, pa, pc, text_array
 
 Counts = Mapping[Value, int]  # Rows, by a column's text.
 
@@ -37,7 +38,7 @@ class Codebook(NamedTuple):
 
     @classmethod
     def of(cls, name: str, codes: Mapping[Value, int | None]) -> Codebook:
-        return cls(name, pa.array(list(codes), pa.string()), np.array(list(codes.values()), np.int32))
+        return cls(name, text_array(codes), np.array(list(codes.values()), np.int32))
 
     def encode(self, batch: RecordBatch) -> Vector:
         places = pc.index_in(text(batch[self.name]), self.spellings)
@@ -53,7 +54,7 @@ def sensitive_codes(name: str, counts: Counts, whole: Counts) -> tuple[Codebook,
 
     def key(spelling: Value) -> tuple[bool, Any]:
         value = cleaned(spelling, kind)
-        return (True, 0) if value is None else (False, sort_key(kind, value.casefold()))
+        return (True, 0) if value is None else (False, sort_key(kind, normalize("NFKC", value).casefold()))
 
     keys = {spelling: key(spelling) for spelling in (*counts, *whole)}
     code_of = {each: code for code, each in enumerate(sorted(set(keys.values())))}
@@ -101,8 +102,4 @@ class Coding(NamedTuple):
     def _pseudonyms(self, column: Array) -> Array:
         assert self.key is not None
         encoded, pseudonyms = text(column).dictionary_encode(), Pseudonyms(self.key)
-        return pa.array(map(pseudonyms.of, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
-
-
-def label_array(labels: Sequence[Value]) -> Array:
-    return pa.array(labels, pa.string())
+        return text_array(map(pseudonyms.of, encoded.dictionary.to_pylist())).take(encoded.indices)

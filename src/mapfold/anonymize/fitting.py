@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 import mapfold as mf
-from mapfold.anonymize.coding import Coding, label_array
+from mapfold.anonymize.coding import Coding
 from mapfold.anonymize.counting import Vector, numbers
 from mapfold.anonymize.domains import Runs
 from mapfold.anonymize.kinds import Value
 from mapfold.anonymize.preparing import Prepared
-from mapfold.tables.arrow import RecordBatch, pa
+from mapfold.tables.arrow import RecordBatch, pa, text_array
 
 Labels = tuple[Value, ...]
 Fit = tuple[float, list[tuple[bool, Value]]]  # Its cost, then its labels in a form that can be compared.
@@ -117,5 +117,5 @@ def _is_within(inner: Runs, outer: Runs) -> bool:
 def _relabel(quasi: Sequence[str], changes: mf.Broadcast[dict[Labels, Labels]], batch: RecordBatch) -> RecordBatch:
     rows = zip(*(batch[name].to_pylist() for name in quasi), strict=True)
     for name, labels in zip(quasi, zip(*(changes.value.get(row, row) for row in rows), strict=True), strict=True):
-        batch = batch.set_column(batch.schema.get_field_index(name), name, label_array(labels))
+        batch = batch.set_column(batch.schema.get_field_index(name), name, text_array(labels))
     return batch

@@ -9,15 +9,15 @@ from typing import Any, Unpack
 from urllib.parse import quote
 
 import mapfold as mf
-from mapfold.anonymize import growing, measuring, releasing
+from mapfold.anonymize import growing, measuring, people, releasing
 from mapfold.anonymize.hierarchy import lineages_text
 from mapfold.anonymize.places import check_places, check_report
 from mapfold.anonymize.preparing import Prepared, all_schemes, read_schemes
 from mapfold.anonymize.pseudonyms import key_check, key_for
 from mapfold.anonymize.results import Findings, Release
-from mapfold.anonymize.source import Source
+from mapfold.anonymize.source import Source, confidentially
 from mapfold.anonymize.spec import Names, Options, PathName, spec_of
-from mapfold.anonymize.state import HEAD_ROWS, State, claimed
+from mapfold.anonymize.state import State, claimed, people_path
 from mapfold.anonymize.survey import survey
 from mapfold.storage.scratch import writing
 
@@ -47,7 +47,7 @@ def anonymize(
     check_report(report)
     check_places(output, overwrite, state=state, report=report, key_file=key_file)
     key, from_files = key_for(spec.pseudonymize, key_file), read_schemes(spec, hierarchy)
-    with mf.redacting(), nullcontext() if state is None else claimed(Path(state), is_new=True):
+    with confidentially(), nullcontext() if state is None else claimed(Path(state), is_new=True):
         source = Source(input)
         source.check_columns(spec, spec.named)
         found = survey(source.table, [*spec.quasi, *spec.sensitive], with_digest=state is not None)
@@ -55,15 +55,19 @@ def anonymize(
         schemes = all_schemes(spec, from_files, found)
         prepared = Prepared(source, spec, found, schemes, key)
         prepared.check_whole("the table")
+        repeats = people.repeated_identifiers(source.table, spec)
         table, outcome = releasing.labelled(prepared, prepared.models)
         if state is not None or report is not None:
             table = table.cache()
-        release = releasing.write(source, prepared, table, outcome, output, overwrite)
+        release = releasing.write(source, prepared, table, outcome, output, overwrite)._replace(repeats=repeats)
         if state is not None:
             wholes = {name: found.counts[name] for name in spec.sensitive}
             cuts = growing.nodes_of(prepared, outcome.cuts) if outcome else None
-            first = State(spec, schemes, wholes, cuts, key_check(key) if key else None, [])
-            growing.record(first, Path(state), table, found, source.table.take(HEAD_ROWS))
+            first = State(
+                spec._replace(allow_repeats=False), schemes, wholes, cuts, key_check(key) if key else None, []
+            )
+            people.remember(source.table, spec, people_path(Path(state), 0))
+            growing.record(first, Path(state), table, found)
         if report is not None:
             _write_report(Path(report), source, prepared, table, release)
         return release
@@ -94,7 +98,7 @@ def export_hierarchies(input: Any, output: PathName, *, quasi: Names) -> dict[st
     spec, folder = spec_of({"quasi": quasi, "labels": "hierarchy"}, is_release=False), Path(output)
     if folder.exists():
         raise mf.OutputError(f"{output} already exists; choose another path, so that no edited file is lost")
-    with mf.redacting():
+    with confidentially():
         source = Source(input)
         source.check_columns(spec, spec.quasi)
         schemes = all_schemes(spec, {}, survey(source.table, spec.quasi))

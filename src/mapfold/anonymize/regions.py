@@ -17,12 +17,12 @@ import mapfold as mf
 from mapfold import tables
 from mapfold.anonymize import counting, mondrian
 from mapfold.anonymize.clustering import cluster
-from mapfold.anonymize.coding import Coding, label_array
+from mapfold.anonymize.coding import Coding
 from mapfold.anonymize.counting import Rows, Vector, arrow, combined, numbers, pairs, totals
 from mapfold.anonymize.kinds import Value
 from mapfold.anonymize.models import Models
 from mapfold.anonymize.preparing import Prepared
-from mapfold.tables.arrow import RecordBatch
+from mapfold.tables.arrow import RecordBatch, text_array
 
 _REGION, _TASK = "region", "task"
 
@@ -151,7 +151,7 @@ def _finish(
     if own := fixed.get(mf.context().partition or 0):
         for batch in batches:
             first = arrow(np.zeros(batch.num_rows, np.int32))
-            yield coding.release(batch, [label_array([label]).take(first) for label in own])
+            yield coding.release(batch, [text_array([label]).take(first) for label in own])
         return
     with tables.Spool(coding.coded_schema(_REGION), batches) as spool:
         rows = Rows.joined(Rows.of(batch, coding.schema) for batch in spool)
@@ -161,7 +161,7 @@ def _finish(
         classes = (cluster if method == "cluster" else mondrian.refine)(rows, regions, coding.domains, models)
         count, start = int(classes.max()) + 1, 0
         found = (domain.labels(classes, count, codes) for domain, codes in zip(coding.domains, rows.quasi, strict=True))
-        labels = [(label_array(texts), places) for texts, places in found]
+        labels = [(text_array(texts), places) for texts, places in found]
         for batch in spool:
             of_batch = classes[distinct_of[start : start + batch.num_rows]]
             yield coding.release(batch, [texts.take(arrow(places[of_batch])) for texts, places in labels])

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 import mapfold as mf
-from mapfold import tables
 from mapfold.anonymize import measuring, regions, subtrees
 from mapfold.anonymize.classes import Classes
 from mapfold.anonymize.coding import Coding
@@ -52,7 +51,6 @@ def write(
     source: Source, prepared: Prepared, table: mf.Table, outcome: Outcome | None, output: PathName, overwrite: bool
 ) -> Release:
     spec, coding = prepared.spec, prepared.coding
-    repeated = _repeated_identifiers(source, [*spec.identifier, *spec.pseudonymize])
     quasi = [name for name in coding.released.names if name in spec.quasi]
     ordered = table.sort_by(*quasi, *(name for name in coding.released.names if name not in quasi), together=quasi)
     checked = ordered.map_tasks(partial(_check, prepared.shared, prepared.models), coding.released)
@@ -68,7 +66,6 @@ def write(
         loss_by_column=measuring.loss_by_column(coding, others, rows, prepared.rows),
         left_out=[name for name in source.table.columns if name not in spec.named],
         dropped=spec.identifier,
-        repeated_identifiers=repeated,
     )
 
 
@@ -102,11 +99,3 @@ def _others(name: str) -> str:
 def _model_names(models: Models) -> list[str]:
     row = np.zeros(1, np.int64)
     return list(models.verdicts(row, 1, Rows(row, np.zeros((len(models.distributions), 1), np.int32), row + 1)))
-
-
-def _repeated_identifiers(source: Source, names: list[str]) -> int:
-    if not names:
-        return 0
-    known = source.table.select(*names).where(" OR ".join(f"{tables.quote(name)} IS NOT NULL" for name in names))
-    found = measuring.risks(known, names, [], Models(1))
-    return found.rows - found.classes

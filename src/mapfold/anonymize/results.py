@@ -16,7 +16,7 @@ class Release(NamedTuple):
     loss_by_column: Mapping[str, float]
     left_out: Sequence[str]  # The columns that had no role.
     dropped: Sequence[str]  # The identifiers.
-    repeated_identifiers: int  # Rows whose identifiers an earlier row has too. The models assume that there are none.
+    repeats: int = 0  # Rows that seem to be of the same person as an earlier one. Only with `allow_repeats`.
 
     @property
     def loss(self) -> float:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import partial
 from typing import Any
@@ -11,10 +12,18 @@ from typing import Any
 import mapfold as mf
 from mapfold import tables
 from mapfold.anonymize.spec import PathName, Spec
+from mapfold.redaction import withholding_other_errors
 from mapfold.tables.arrow import pa
 
 Opener = Callable[..., "mf.Table"]  # Takes `types=` and `origin=`, as `read_table` does.
 _UNTYPED = ("csv", "tsv", "excel")
+
+
+@contextmanager
+def confidentially() -> Iterator[None]:
+    """Around all work on the rows."""
+    with mf.redacting(), withholding_other_errors("working on the table"):
+        yield
 
 
 class Source:
@@ -37,9 +46,11 @@ class Source:
     def check_columns(self, spec: Spec, wanted: Sequence[str]) -> None:
         """The columns that it has are not listed: in a file with no header, they would be somebody's row."""
         schema = self.table.schema
+        has_header = not set(wanted).isdisjoint(schema.names)
         for name in wanted:
             if name not in schema.names:
-                near = get_close_matches(name, schema.names, 1)
+                alike = [own for own in schema.names if has_header or own.casefold() == name.casefold()]
+                near = get_close_matches(name, alike, 1, cutoff=0.6 if has_header else 0)
                 hint = f"did you mean {near[0]!r}?" if near else "check its header and separator"
                 raise mf.InputError(f"the input has no column {name!r}; {hint}")
             if name not in spec.keep and pa.types.is_nested(schema.field(name).type):

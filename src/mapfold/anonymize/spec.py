@@ -43,6 +43,7 @@ class Options(TypedDict, total=False):
     score: str
     two_phase: int  # The number of parts.
     labels: str
+    allow_repeats: bool  # Release the rows even if they seem to have a person more than once.
 
 
 class Spec(NamedTuple):
@@ -61,6 +62,11 @@ class Spec(NamedTuple):
     score: str = "loss"
     two_phase: int | None = None
     labels: str = "tight"
+    allow_repeats: bool = False
+
+    @property
+    def identifying(self) -> list[str]:
+        return [*self.identifier, *self.pseudonymize]
 
     @property
     def carried(self) -> list[str]:
@@ -87,6 +93,8 @@ def spec_of(options: Mapping[str, Any], is_release: bool = True) -> Spec:
     if given.get("method", "mondrian") not in LOCAL_METHODS:
         given.setdefault("labels", "hierarchy")
     spec = Spec(**implied | given | roles)
+    if not isinstance(spec.allow_repeats, bool):
+        raise UsageError(f"allow_repeats must be true or false, not {spec.allow_repeats!r}")
     _check_roles(spec)
     _check_method(spec)
     return _with_checked_models(spec, least_k=1 + is_release)

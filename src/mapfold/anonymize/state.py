@@ -1,10 +1,12 @@
 """The private state of a growing table, in a folder that only its owner can read.
 
     state.json  the format's version; the settings; each quasi-identifier's scheme; the sensitive columns' counts in the
-                first batch; the cuts; a check of the key; and for each batch, digests of its rows
+                first batch; the cuts; a check of the key; and for each batch, a digest of its rows
     classes-N/  Parquet, with the labels of batch N's classes
+    people-N/   Parquet, with a hash of each row's identifiers, or of the whole row if none is named
 
-It holds no row. `state.json` is replaced in one step, once the release is committed.
+It holds no row, but a guess can be tested against the hashes.
+`state.json` is replaced in one step, once the release is committed.
 """
 
 from __future__ import annotations
@@ -14,9 +16,8 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from hashlib import blake2b
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mapfold as mf
 from mapfold.anonymize.building import Rule
@@ -27,7 +28,6 @@ from mapfold.anonymize.spec import Spec, spec_of
 from mapfold.storage.scratch import writing
 
 FORMAT = 1
-HEAD_ROWS = 100
 _FILE = "state.json"
 
 Node = tuple[int, Value]  # A level and a label.
@@ -38,11 +38,6 @@ class Added(NamedTuple):
 
     rows: int
     digest: str
-    head_digest: str  # Of its first rows, in order.
-
-
-def head_digest(rows: Sequence[Mapping[str, Any]]) -> str:
-    return blake2b(json.dumps(rows, sort_keys=True, default=str).encode(), digest_size=16).hexdigest()
 
 
 class State(NamedTuple):
@@ -87,6 +82,10 @@ class State(NamedTuple):
 
 def classes_path(folder: Path, batch: int) -> Path:
     return folder / f"classes-{batch}"
+
+
+def people_path(folder: Path, batch: int) -> Path:
+    return folder / f"people-{batch}"
 
 
 def _no_state(folder: Path) -> mf.InputError:

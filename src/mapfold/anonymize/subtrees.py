@@ -17,7 +17,7 @@ from mapfold import tables
 from mapfold.anonymize import counting
 from mapfold.anonymize import cuts as cutting
 from mapfold.anonymize.classes import Classes
-from mapfold.anonymize.coding import Coding, label_array
+from mapfold.anonymize.coding import Coding
 from mapfold.anonymize.counting import CodedSchema, Rows, Vector, arrow, combined, numbers, spread, tasks_for, totals
 from mapfold.anonymize.cuts import Answer, Cuts, Question
 from mapfold.anonymize.hierarchy import Hierarchy
@@ -25,7 +25,7 @@ from mapfold.anonymize.models import Models
 from mapfold.anonymize.preparing import Prepared
 from mapfold.anonymize.search import Outcome, Search
 from mapfold.anonymize.spec import Spec
-from mapfold.tables.arrow import RecordBatch
+from mapfold.tables.arrow import RecordBatch, text_array
 
 _QUESTION, _TASK = "question", "task"
 _SECOND_PHASE = "second phase"
@@ -217,6 +217,6 @@ def _withhold(context: _Context, batches: Iterator[RecordBatch]) -> Iterator[Rec
 
 
 def _label(context: _Context, batches: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
-    labels = [label_array(tree.node_labels) for tree in context.trees]
+    labels = [text_array(tree.node_labels) for tree in context.trees]
     for batch in batches:
         yield context.coding.value.release(batch, [own.take(batch.column(place)) for place, own in enumerate(labels)])

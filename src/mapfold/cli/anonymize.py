@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> int:
     settings = {"input": given.inputs}
     if given.inputs[0].lower().endswith(".toml"):
         settings = api.read_settings(given.inputs[0]) | ({"input": given.inputs[1:]} if given.inputs[1:] else {})
-    names = ("output", "state", "key_file", "method", "labels", "suppress", "score", "two_phase")
+    names = ("output", "state", "key_file", "method", "labels", "suppress", "score", "two_phase", "allow_repeats")
     keywords = settings | privacy.keywords(given, *names)
     keywords["hierarchy"] = keywords.get("hierarchy", {}) | dict(given.hierarchy or ())
     if not keywords.get("input") or "output" not in keywords:
@@ -58,7 +58,9 @@ def _add(arguments: list[str]) -> int:
     given = parser.parse_intermixed_args(arguments)
     with running(given):  # The earlier classes may be many, however small the batch.
         source = privacy.opener(given.inputs, given)
-        release = api.add(source, given.output, state=given.state, key_file=given.key_file)
+        release = api.add(
+            source, given.output, state=given.state, key_file=given.key_file, allow_repeats=bool(given.allow_repeats)
+        )
     return _tell(release, given)
 
 
@@ -84,6 +86,7 @@ def _add_output_options(parser: argparse.ArgumentParser, state_help: str, is_add
         add("--overwrite", action="store_true", help="replace an earlier job's output, once the new one is complete")
     add("--state", metavar="DIR", required=is_added, help=state_help)
     add("--key-file", metavar="FILE", help="the secret for pseudonyms")
+    add("--allow-repeats", action="store_true", default=None, help="go on though a person seems to have several rows")
     privacy.add_common_options(parser)
 
 
@@ -102,9 +105,9 @@ def _tell(release: api.Release, given: argparse.Namespace) -> int:
         }
         details = (f"  {label:<9} {text}" for label, text in lines.items() if text)
         log_line("\n".join([f"Released {amount(release.rows, 'row')} to {release.path}", *details]))
-    if release.repeated_identifiers:
+    if release.repeats:
         log_line(
-            f"mapfold: warning: {amount(release.repeated_identifiers, 'row')} repeat an identifier. If a person has "
-            "several rows, a class can hold fewer than k people; keep one row for each before you publish"
+            f"mapfold: warning: {amount(release.repeats, 'row')} may repeat a person. If so, "
+            "the models hold for rows, but not for people"
         )
     return 0
