@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import sqlite3
 import subprocess
 import sys
 import traceback
+from contextlib import closing
 
 import openpyxl
 import pyarrow as pa
@@ -113,6 +115,15 @@ def test_an_engine_withholds_what_it_would_otherwise_say(make_engine, tmp_path, 
     for redact in (True, False):
         with make_engine(backend="inline", redact=redact):
             assert (SECRET in said_by(lambda: action(path), capfd)) != redact
+
+
+def test_a_database_that_quotes_a_value(make_engine, tmp_path, capfd):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database, database:
+        database.execute("CREATE TABLE t AS SELECT CAST(? AS TEXT) AS name", [SECRET.encode() + b"\xff"])
+    for redact in (True, False):
+        with make_engine(backend="inline", redact=redact):
+            said = said_by(lambda: mf.read_table(f"sqlite:///{tmp_path}/a.db", table="t").collect(), capfd)
+        assert (SECRET in said) != redact
 
 
 def test_workers_withhold_their_notices(cli, tmp_path):

@@ -12,6 +12,7 @@ from typing import Any
 from mapfold.errors import InputError, MapfoldError, OutputError, UsageError
 from mapfold.formats.schema.types import Type
 from mapfold.kernel.text_rules import plain_form
+from mapfold.redaction import WITHHELD, is_withholding
 
 TableName = str | tuple[str, ...]
 Row = tuple[Any, ...]
@@ -40,7 +41,10 @@ class Database(ABC):
         try:
             yield
         except self.error_type() as error:
-            raise kind(f"cannot {action}: {' '.join(self.scrub(str(error)).split())}") from None
+            reason = " ".join(self.scrub(str(error)).split())
+            if is_withholding():  # A database quotes the value that it refuses.
+                reason = f"{type(error).__name__}: {WITHHELD}"
+            raise kind(f"cannot {action}: {reason}") from None
 
     def quote(self, name: str) -> str:
         if not isinstance(name, str) or not name or "\0" in name:
