@@ -1,6 +1,7 @@
 """Fixtures for all tests. Every test ends with a check for leftover workers and scratch files."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -25,6 +26,8 @@ BACKENDS = ["inline", "local", *(pytest.param(name, marks=pytest.mark.integratio
 
 
 def pytest_configure(config):
+    # A shell's background jobs ignore SIGINT, and children inherit that unless there is a handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "keeps_scratch: the test leaves work for --resume on purpose")
 
 

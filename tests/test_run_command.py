@@ -199,7 +199,7 @@ def test_progress_is_drawn_on_a_terminal(write, tmp_path, scratch):
         (tmp_path / "drawn").touch()
         assert process.stdout.read() == b"True\n"
     os.close(reader)
-    assert b"map 0/1" in shown
+    assert b"map    0/1" in shown
 
 
 @pytest.mark.parametrize("source", ["empty.txt", "folder", "-"])

@@ -41,10 +41,7 @@ def start(tmp_path, scratch):
         started.append(process)
         return process
 
-    # A shell's background jobs ignore SIGINT, and children inherit that unless there is a handler.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield start
-    signal.signal(signal.SIGINT, before)
     for process in started:
         with process:
             process.kill()
