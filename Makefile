@@ -42,6 +42,7 @@ $(VENV)/kernel.stamp: $(KERNEL) setup.py | $(VENV)/tools.stamp
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
+# mapfold itself is installed by now, so this adds the extra's packages and compiles nothing.
 $(VENV)/integration.stamp $(VENV)/benchmark.stamp: $(VENV)/%.stamp: $(VENV)/tools.stamp
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[$*]'
+	$(BIN)/pip install --quiet 'mapfold[$*]'
 	touch $@

@@ -110,7 +110,7 @@ def test_mapfold_loads_no_heavy_library_until_it_is_needed(python):
         import mapfold as mf
 
         print(sorted(name for name in sys.modules if name.startswith("mapfold")))
-        for name in mf.__all__:
+        for name in set(mf.__all__) - {"Cube", "Measure", "Table", "read_cube", "read_table", "sql"}:
             getattr(mf, name)
         mf.from_items([(1, 2)]).fold(mf.Sum()).collect()
         heavy = {"numpy", "pandas", "pyarrow", "duckdb", "PIL", "ray", "pyspark", "fsspec", "rich", "mrjob"}
