@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-from contextlib import ExitStack
-
 from mapfold.cli.destination import Destination, add_destination_options
 from mapfold.cli.options import STATE_HELP, add_engine_options, job_parser, parse_command, restart_as_worker
+from mapfold.cli.running import command_engine
 from mapfold.cli.summary import summary
-from mapfold.engine import Engine
 from mapfold.errors import UsageError
 from mapfold.log import log_line
 
@@ -34,15 +31,7 @@ def main(arguments: list[str]) -> int:
     if given.backend == "inline":
         restart_as_worker("run", arguments)
 
-    with ExitStack() as stack:
-        options = command.engine_options()
-        # A debugger needs the terminal to itself.
-        if sys.stderr.isatty() and not (given.quiet or given.debug or given.backend == "inline"):
-            from mapfold.cli.progress import ProgressDisplay
-
-            display = stack.enter_context(ProgressDisplay())
-            options |= {"progress": display.update, "log": display.log}
-        stack.enter_context(Engine(**options))
+    with command_engine(given, command.engine_options()) as engine:
         records = command.records()
         outputs = command.job.outputs(records, command.job_options())
         if given.incremental:
@@ -54,7 +43,7 @@ def main(arguments: list[str]) -> int:
 
             if isinstance(outputs, dict):
                 raise UsageError("a job with named outputs has no snapshots")
-            result = with_snapshots(outputs, destination.write, options.get("log", log_line))
+            result = with_snapshots(outputs, destination.write, engine.services().log)
         else:
             result = destination.write(outputs)
     if not given.quiet:
