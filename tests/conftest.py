@@ -28,7 +28,7 @@ BACKENDS = ["inline", "local", *(pytest.param(name, marks=pytest.mark.integratio
 def pytest_configure(config):
     # A shell's background jobs ignore SIGINT, and children inherit that unless there is a handler.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    config.addinivalue_line("markers", "keeps_scratch: the test leaves work for --resume on purpose")
+    config.addinivalue_line("markers", "keeps_scratch: the test leaves scratch files on purpose")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -59,6 +59,12 @@ def backend(request):
     """The Engine options that choose a backend."""
     if request.param in CLUSTERS:
         request.getfixturevalue(f"{request.param}_cluster")
+    return {"backend": request.param}
+
+
+@pytest.fixture(params=["inline", "local"])
+def local_backend(request):
+    """For what only mapfold's own scheduler has: shuffle files, retries and a set number of workers."""
     return {"backend": request.param}
 
 

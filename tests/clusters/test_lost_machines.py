@@ -46,6 +46,7 @@ def grouped(mapper, wait_for_the_loss):
     return pairs.reduce(reducer, partitioner=lambda key, _: key, partitions=PARTITIONS)
 
 
+@pytest.mark.keeps_scratch  # A killed machine cannot clear its folder.
 def test_a_machine_killed_in_mid_shuffle_leaves_the_exact_output(cluster, losing_a_machine, tmp_path):
     engine, wait_for_the_loss = losing_a_machine
     arrive = on_every_machine(cluster, tmp_path / "maps")
@@ -64,6 +65,7 @@ def test_a_machine_killed_in_mid_shuffle_leaves_the_exact_output(cluster, losing
     assert len(attempts(tmp_path / "maps")) > MAPS
 
 
+@pytest.mark.keeps_scratch
 def test_attempts_that_differ_are_never_mixed(cluster, losing_a_machine, tmp_path):
     engine, wait_for_the_loss = losing_a_machine
     arrive, arrive_to_cache = (on_every_machine(cluster, tmp_path / name) for name in ("maps", "cached"))

@@ -98,7 +98,9 @@ def test_small_blocks_stay_out_of_the_drivers_memory_and_all_are_freed(make_engi
         if progress.phase == "reduce" and not stored:
             references = [ray.ObjectRef(bytes.fromhex(name.decode())) for name in objects() - before]
             places = ray.experimental.get_local_object_locations(references)
-            stored.extend(place["object_size"] for place in places.values() if place["node_ids"])
+            stored.extend(
+                place["object_size"] for place in places.values() if place["node_ids"] and place["object_size"]
+            )
 
     stored, before = [], objects()
     pairs = mf.from_items(range(4)).flat_map(lambda _: [(key, random.randbytes(20_000)) for key in range(4)])

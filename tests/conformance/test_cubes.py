@@ -9,7 +9,7 @@ import mapfold as mf
 def test_every_method_gives_duckdbs_cube(make_engine, backend, tmp_path):
     table = random_table(4, hot=0.5)
     expected = in_duckdb(table, "a,b,c", HOLISTIC.values(), min_count=2)
-    with make_engine(**backend, workers=2, split_size="12kB", partitions=2):
+    with make_engine(**backend, split_size="12kB", partitions=2):
         for method in COMPILED if backend["backend"] == "ray" else ["buc"]:
             result = mf.Cube(table, "a,b,c", list(HOLISTIC), min_count=2, method=method).write(tmp_path / method)
             assert_same_cells(as_rows(pq.read_table(tmp_path / method)), expected, 4)

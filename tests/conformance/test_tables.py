@@ -40,7 +40,7 @@ def test_a_sort_keeps_equal_leading_columns_together(engine):
 
 def test_batches_are_mapped_shuffled_sorted_and_written(make_engine, backend, people, tmp_path):
     path, rows = people
-    with make_engine(**backend, workers=2, split_size="4kB", partitions=2):
+    with make_engine(**backend, split_size="4kB", partitions=2):
         table = mf.read_table(path)
         counted = table.select("zip").shuffle("zip").map_tasks(per_zip)
         expected = {row["zip"]: sum(other["zip"] == row["zip"] for other in rows) for row in rows}

@@ -77,9 +77,9 @@ def test_each_is_saved_with_its_file_and_line_at_every_split_size(make_engine, t
 
 
 @pytest.mark.parametrize("split_size", [4, "1MB"])
-def test_the_limit_holds_within_and_across_tasks(make_engine, backend, text, tmp_path, split_size):
+def test_the_limit_holds_within_and_across_tasks(make_engine, local_backend, text, tmp_path, split_size):
     with (
-        make_engine(**backend, workers=1, split_size=split_size, max_bad_records=2),
+        make_engine(**local_backend, workers=1, split_size=split_size, max_bad_records=2),
         pytest.raises(mf.JobError, match=r"(?s)line 5.*one more than --max-bad-records 2"),
     ):
         text.flat_map(numbers).write_text(tmp_path / "out")

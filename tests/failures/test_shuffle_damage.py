@@ -34,12 +34,12 @@ def counted(number):
 
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("shuffle", ["reduce", "sort"])
-def test_a_damaged_file_is_made_again(make_engine, backend, strike, damage, shuffle):
+def test_a_damaged_file_is_made_again(make_engine, local_backend, strike, damage, shuffle):
     def job(fault):
         pairs = mf.from_items(range(600)).map(lambda number: (number == 599 and fault(), counted(number))[1])
         return pairs.reduce(total) if shuffle == "reduce" else pairs.sort()
 
-    with make_engine(**backend, workers=1, split_size=1600, partitions=2) as engine:
+    with make_engine(**local_backend, workers=1, split_size=1600, partitions=2) as engine:
         clean = job(lambda: None).collect(), settled(engine.last_result.counters)
         assert (job(lambda: strike(damage, 0)).collect(), settled(engine.last_result.counters)) == clean
     assert (engine.last_result.counters["tasks.retried"], engine.last_result.counters["seen"]) == (1, 600)
@@ -77,7 +77,7 @@ def test_a_file_that_cannot_be_read_is_made_again(make_engine, monkeypatch, tmp_
     assert engine.last_result.counters["tasks.retried"] == 1
 
 
-def test_a_loss_reaches_back_through_released_stages(make_engine, backend, scratch, strike, tmp_path):
+def test_a_loss_reaches_back_through_released_stages(make_engine, local_backend, scratch, strike, tmp_path):
     def mapper(number):
         note(tmp_path / "mapped", number)
         return counted(number)
@@ -88,19 +88,19 @@ def test_a_loss_reaches_back_through_released_stages(make_engine, backend, scrat
             strike(lose, 1)
         yield key, sum(values)
 
-    with make_engine(**backend, workers=1, split_size=16, partitions=2) as engine:
+    with make_engine(**local_backend, workers=1, split_size=16, partitions=2) as engine:
         sums = mf.from_items(range(6)).map(mapper).reduce(total, partitioner=by_remainder)
         assert sums.reduce(last, partitioner=by_remainder).collect() == [(key, key) for key in (0, 2, 4, 1, 3, 5)]
     assert (len(notes(tmp_path / "mapped")), engine.last_result.counters["seen"]) == (12, 6)
 
 
 @pytest.mark.parametrize("damage", [*DAMAGE[:2], lambda path: flip(path, 0.7)])
-def test_a_result_damaged_while_it_is_read_is_made_again(make_engine, backend, strike, tmp_path, damage):
+def test_a_result_damaged_while_it_is_read_is_made_again(make_engine, local_backend, strike, tmp_path, damage):
     def reducer(key, values):
         note(tmp_path / "reduced", key)
         yield from values
 
-    with make_engine(**backend, memory="256KB", split_size="1MB"):
+    with make_engine(**local_backend, memory="256KB", split_size="1MB"):
         records = iter(mf.from_items(range(5000)).map(lambda number: (0, number)).reduce(reducer))
         first = next(records)
         strike(damage, 1)
@@ -108,8 +108,8 @@ def test_a_result_damaged_while_it_is_read_is_made_again(make_engine, backend, s
     assert len(notes(tmp_path / "reduced")) == 2
 
 
-def test_a_result_that_changes_while_it_is_read_is_an_error(make_engine, backend, strike):
-    with make_engine(**backend, memory="256KB", split_size="1MB"):
+def test_a_result_that_changes_while_it_is_read_is_an_error(make_engine, local_backend, strike):
+    with make_engine(**local_backend, memory="256KB", split_size="1MB"):
         records = iter(mf.from_items(range(5000)).map(lambda _: os.urandom(8)))
         next(records)
         strike(lose, 0)
@@ -117,7 +117,7 @@ def test_a_result_that_changes_while_it_is_read_is_an_error(make_engine, backend
             list(records)
 
 
-def test_attempts_of_a_random_mapper_are_never_mixed(make_engine, backend, strike, tmp_path):
+def test_attempts_of_a_random_mapper_are_never_mixed(make_engine, local_backend, strike, tmp_path):
     def mapper(number):
         # Each attempt sends every record to the other part, so any mixture would lose or repeat some.
         return (number + (tmp_path / "struck-0").exists()) % 2, number
@@ -127,7 +127,7 @@ def test_attempts_of_a_random_mapper_are_never_mixed(make_engine, backend, strik
         yield from values
         strike(lose, 0)
 
-    with make_engine(**backend, workers=1, split_size=80, partitions=2):
+    with make_engine(**local_backend, workers=1, split_size=80, partitions=2):
         job = mf.from_items(range(20)).map(mapper).reduce(reducer, partitioner=by_remainder)
         result = job.write_text(tmp_path / "out")
     assert sorted(map(int, lines(tmp_path / "out"))) == list(range(20))
@@ -137,7 +137,7 @@ def test_attempts_of_a_random_mapper_are_never_mixed(make_engine, backend, strik
 
 @pytest.mark.parametrize("max_bad_records", [0, 9])
 @pytest.mark.parametrize("reader", ["reducer", "map_partitions"])
-def test_swallowing_the_read_error_loses_nothing(make_engine, backend, strike, tmp_path, reader, max_bad_records):
+def test_swallowing_the_read_error_loses_nothing(make_engine, local_backend, strike, tmp_path, reader, max_bad_records):
     def swallow(records):
         count = 0
         try:
@@ -149,7 +149,7 @@ def test_swallowing_the_read_error_loses_nothing(make_engine, backend, strike, t
             note(tmp_path / "swallowed", count)
         yield count
 
-    with make_engine(**backend, memory="512KB", split_size="1MB", max_bad_records=max_bad_records) as engine:
+    with make_engine(**local_backend, memory="512KB", split_size="1MB", max_bad_records=max_bad_records) as engine:
         pairs = mf.from_items(range(3000)).map(lambda number: (0, number))
         if reader == "reducer":
             assert pairs.reduce(lambda _, values: swallow(values)).collect() == [3000]
@@ -158,14 +158,14 @@ def test_swallowing_the_read_error_loses_nothing(make_engine, backend, strike, t
     assert notes(tmp_path / "swallowed") and not engine.last_result.skipped
 
 
-def test_files_that_keep_vanishing_end_the_job(make_engine, backend, scratch):
+def test_files_that_keep_vanishing_end_the_job(make_engine, local_backend, scratch):
     def mapper(number):
         for path in shuffle_files(scratch):
             with suppress(FileNotFoundError):
                 lose(path)
         return 0, number
 
-    with make_engine(**backend), pytest.raises(mf.JobError, match=f"keep vanishing.*{scratch}"):
+    with make_engine(**local_backend), pytest.raises(mf.JobError, match=f"keep vanishing.*{scratch}"):
         mf.from_items([0]).map(mapper).reduce(total).collect()
 
 

@@ -175,20 +175,20 @@ def test_a_backup_overtakes_a_straggler(make_engine, tmp_path, pids):
 
 
 @pytest.mark.parametrize("retries", [0, 2])
-def test_an_exception_is_retried_only_on_request(make_engine, backend, tmp_path, retries):
-    with make_engine(**backend, retries=retries), pytest.raises(mf.JobError, match="ZeroDivisionError"):
+def test_an_exception_is_retried_only_on_request(make_engine, local_backend, tmp_path, retries):
+    with make_engine(**local_backend, retries=retries), pytest.raises(mf.JobError, match="ZeroDivisionError"):
         counting(lambda: note(tmp_path / "tries", "") or 1 / 0).collect()
     assert len(notes(tmp_path / "tries")) == retries + 1
 
 
-def test_a_retry_counts_once_and_draws_the_same_random_numbers(make_engine, backend, tmp_path):
+def test_a_retry_counts_once_and_draws_the_same_random_numbers(make_engine, local_backend, tmp_path):
     def fault():
         import random
 
         note(tmp_path / "draws", random.random())
         assert not first_time(tmp_path / "struck")
 
-    with make_engine(**backend, retries=1, split_size=16) as engine:
+    with make_engine(**local_backend, retries=1, split_size=16) as engine:
         assert counting(fault).collect() == [(0, 3), (1, 3)]
     first, second = notes(tmp_path / "draws")
     assert first == second and engine.last_result.counters["seen"] == 6
