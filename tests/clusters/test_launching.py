@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from manual_pages import run_page
 from real_clusters import (
     RAY_ON_LOOPBACK,
     SPARK_ON_LOOPBACK,
@@ -26,8 +27,8 @@ from web_servers import BLOCK, WebHdfs, serving
 pytestmark = pytest.mark.integration
 
 LOOPBACK = Path(__file__).parents[2] / "scripts/loopback"
+PAGE = "docs/clusters.md"
 MAPFOLD = [sys.executable, "-P", "-m", "mapfold"]
-SUBMIT = "from mapfold.cli.main import main\nraise SystemExit(main())\n"
 WHERE = """
 import mapfold
 
@@ -101,14 +102,14 @@ def test_a_signal_ends_a_private_cluster_as_it_does_a_local_job(private, tmp_pat
 @pytest.fixture
 def project(tmp_path):
     (folder := tmp_path / "project").mkdir()
-    files = {"job.py": WHERE, "neighbour.py": "shout = str.upper", "submit.py": SUBMIT, "../input": "a\nb\n"}
+    files = {"job.py": WHERE, "neighbour.py": "shout = str.upper", "../in": "a\nb\n"}
     for name, text in files.items():
         (folder / name).write_text(text)
     return folder
 
 
 def install_into(folder):
-    """What `pip install mapfold` would leave there, without a registry."""
+    """What pip would leave there, without a registry."""
     for name in ("mapfold", "cloudpickle", "isal", "cramjam", "orjson", "lz4", "backports.zstd"):
         if name != "backports.zstd" or sys.version_info < (3, 14):
             shutil.copytree(Path(import_module(name).__file__).parent, folder / name.replace(".", "/"))
@@ -126,7 +127,7 @@ def test_a_ray_address_joins_that_cluster_and_leaves_it_running(ray_cluster, pro
 
     jobs = len(ray._private.state.jobs())
     options = ["--backend", "ray", "--address", ray_cluster.cluster.address]
-    run([*MAPFOLD, "run", "project/job.py", "input", "-o", "out", *options], tmp_path, ray_cluster.variables)
+    run([*MAPFOLD, "run", "project/job.py", "in", "-o", "out", *options], tmp_path, ray_cluster.variables)
     assert installations_used(tmp_path / "out")
     assert len(ray._private.state.jobs()) == jobs + 1
     assert ray.cluster_resources()["CPU"] == 3
@@ -134,10 +135,8 @@ def test_a_ray_address_joins_that_cluster_and_leaves_it_running(ray_cluster, pro
 
 def test_ray_job_submit_ships_an_environment(ray_cluster, project, tmp_path):
     install_into(project / "libs")
-    environment = json.dumps({"working_dir": ".", "env_vars": {"PYTHONPATH": "libs"}})
-    submit = [sys.executable, "-m", "ray.scripts.scripts", "job", "submit", "--runtime-env-json", environment]
-    job = [*MAPFOLD, "run", "job.py", tmp_path / "input", "-o", tmp_path / "out", "--backend", "ray"]
-    run([*submit, "--address", f"http://{ray_cluster.cluster.webui_url}", "--", *job], project, ray_cluster.variables)
+    variables = ray_cluster.variables | {"DASHBOARD": f"http://{ray_cluster.cluster.webui_url}", "SHARED": str(tmp_path)}
+    run_page(PAGE, project, leave_out=["pip install", "wordcount.py", "venv"], environment=variables)
     assert all("/runtime_resources/working_dir_files/" in path for path in installations_used(tmp_path / "out"))
 
 
@@ -167,12 +166,14 @@ def test_a_spark_address_joins_that_cluster_and_tasks_run_where_their_blocks_are
 
 def test_spark_submit_ships_a_packed_environment(standalone, project, tmp_path):
     master, variables = standalone
-    venv.create(tmp_path / "venv", symlinks=True)
-    install_into(Path(sysconfig.get_path("purelib", "venv", {"base": str(tmp_path / "venv")})))
-    run([sys.executable, "-m", "venv_pack", "-q", "-p", "venv", "-o", "environment.tar.gz"], tmp_path)
-    variables = variables | {"PYSPARK_DRIVER_PYTHON": sys.executable, "PYSPARK_PYTHON": "./environment/bin/python"}
-    submit = [f"{variables['SPARK_HOME']}/bin/spark-submit", "--master", master]
-    submit += ["--conf", "spark.executorEnv.PYTHONPATH="]  # That of the tests would hide the archive.
-    job = ["submit.py", "run", "job.py", tmp_path / "input", "-o", tmp_path / "out", "--backend", "spark"]
-    run([*submit, "--archives", "../environment.tar.gz#environment", *job], project, variables)
+    venv.create(project / "venv", symlinks=True)
+    install_into(Path(sysconfig.get_path("purelib", "venv", {"base": str(project / "venv")})))
+    (project / "venv/bin/venv-pack").symlink_to(Path(sys.executable).with_name("venv-pack"))
+    variables = variables | {
+        "MASTER": master,
+        "SHARED": str(tmp_path),
+        "PATH": f"{variables['SPARK_HOME']}/bin{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": "",  # That of the tests would hide the archive.
+    }
+    run_page(PAGE, project, leave_out=["pip install", "--backend ray"], environment=variables)
     assert all("/environment/lib/" in path for path in installations_used(tmp_path / "out"))

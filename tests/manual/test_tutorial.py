@@ -5,9 +5,9 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from manual_pages import ROOT
+
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 
 
