@@ -2,10 +2,6 @@
 
 import itertools
 import json
-import re
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import duckdb
@@ -194,25 +190,14 @@ def test_names_may_hold_anything(inline, tmp_path):
     assert cells == [{'a,"b">c': 1, "n": 4, "x.y": 3, "count": 1, "sum_price (net)": 2}]
 
 
-def test_the_commands_of_the_manual(tmp_path, monkeypatch, capfd):
+def test_the_command_guards_formulas_and_keeps_an_existing_cube(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     Path("sales.csv").write_text(SALES)
-    manual = (Path(__file__).parents[2] / "docs/cubes.md").read_text()
-    for line in "".join(re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)).replace("\\\n", "").splitlines():
-        words = shlex.split(line, comments=True)[1:]
-        assert main(words + ["--backend", "inline"] * ("sales.csv" in words)) == 0, line
+    build = ["cube", "sales.csv", "--dims", "product,country>city", "-o", "cube", "--backend", "inline"]
+    assert main(build) == 0
     capfd.readouterr()
-    assert main(["cube", "query", "cube", "--by", "city,product", "--where", "country=DE", "--measures", "count"]) == 0
+    assert main(["cube", "query", "cube", "--by", "city,product", "--where", "country=DE"]) == 0
     assert capfd.readouterr().out.splitlines() == ["country,city,product,count", "DE,Bonn,tea,1", "DE,,'=1+1,1"]
-    assert main(["cube", "sales.csv", "--dims", "city", "-o", "cube", "--backend", "inline"]) == 1
+    assert main(build) == 1
     assert "already exists" in capfd.readouterr().err
-
-
-@pytest.mark.integration
-def test_the_python_of_the_manual(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/cubes.md").read_text()
-    (tmp_path / "sales.csv").write_text(SALES)
-    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
-    ran = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert ran.returncode == 0 and "Bonn" in ran.stdout, ran.stderr

@@ -2,14 +2,13 @@
 
 import bz2
 import gzip
-import re
 import zipfile
 from functools import partial
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from manual_pages import examples
 from reading import BAD, at_every_split_size, pieces_of, records
 
 import mapfold as mf
@@ -109,9 +108,9 @@ def test_only_ordinary_names_in_a_folder_count(tmp_path):
     assert records(mf.read_csv(tmp_path / "_META")) == [{"name": "_META"}]
 
 
-def test_the_manuals_own_formats_work(cli, tmp_path):
-    page = (Path(__file__).parents[2] / "docs/formats.md").read_text()
-    (tmp_path / "logfmt.py").write_text(re.search(r"```python\n(# logfmt\.py\n.*?)```", page, re.DOTALL)[1])
+def test_the_manuals_own_format_splits_and_reports_bad_records(cli, tmp_path):
+    (module,) = (text for _, text in examples("docs/formats.md") if text.startswith("# logfmt.py"))
+    (tmp_path / "logfmt.py").write_text(module)
     (tmp_path / "app.log").write_text('level=info msg="it works"\nnonsense\nlevel=warn n=2\n')
     formats = ["--input-format", "logfmt:LogfmtInput", "--output-format", "logfmt:LogfmtOutput"]
     ended = cli("run", "copy", "app.log", *formats, "--split-size", 10, "--max-bad-records", 1, "-o", "out")
