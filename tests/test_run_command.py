@@ -111,7 +111,10 @@ def test_setup_and_teardown_share_the_job_files_globals_and_printing_stays_out_o
 
 
 OPTIONS_JOB = '''
-    """Shows its options."""
+    """Shows its options.
+
+    $ mapfold run job.py in.txt --min-count 2
+    """
     import datetime, decimal
     from collections.abc import Sequence
     from typing import Literal
@@ -121,6 +124,13 @@ OPTIONS_JOB = '''
         since: datetime.date | None = None, price: decimal.Decimal | None = None,
         stop: frozenset[str] = frozenset(), sizes: tuple[int, ...] = (), names: Sequence[str] = (),
     ):
+        """Prints them.
+
+        Args:
+            min_count: The fewest that
+                are kept.
+            ratio (float): URLs to keep, up to 100%.
+        """
         options = [min_count, ratio, loud, mode, since, price, stop, sizes, names]
         return records.flat_map(lambda _: map(repr, options))
 '''
@@ -137,7 +147,16 @@ def test_a_pipelines_parameters_become_typed_options(output_of, write):
 
 def test_help_after_a_job_lists_its_options(output_of, write):
     text = output_of(write("job.py", OPTIONS_JOB), "--help")
-    assert all(part in text for part in ("Shows its options.", "--min-count", "(default: 0.5)", "--workers"))
+    assert "--workers" in text
+    assert " ".join(text.partition("options of job.py:")[2].split()).startswith(
+        "Shows its options. --min-count N the fewest that are kept (required) "
+        "--ratio NUMBER URLs to keep, up to 100% (default: 0.5) --loud, --no-loud (default: on) "
+    )
+    assert text.endswith("example:\n  mapfold run job.py in.txt --min-count 2\n")
+
+
+def test_help_without_a_job_lists_the_bundled_ones(output_of):
+    assert "near-duplicates" in output_of("--help").partition("bundled jobs:")[2]
 
 
 @pytest.mark.parametrize(

@@ -5,20 +5,25 @@ from __future__ import annotations
 from mapfold import anonymize as api
 from mapfold.anonymize.wording import figures
 from mapfold.cli import privacy
+from mapfold.cli.parser import Parser
 from mapfold.log import log_line
 from mapfold.report.markup import amount
 
 
-def main(arguments: list[str]) -> int:
+def parser() -> Parser:
     description = "Measure how well a table hides the people in it. Exit with 1 if it fails a model that you give."
     example = "mapfold audit release/ --quasi age,zip,sex --sensitive diagnosis -k 10"
     parser = privacy.privacy_parser("audit", "INPUT... --quasi COLS [options]", description, example)
     privacy.add_model_options(parser)
     parser.add_argument("--original", metavar="INPUT", action="append", help="the table before it was anonymized")
     privacy.add_common_options(parser)
-    given = parser.parse_intermixed_args(arguments)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    given = parser().parse_intermixed_args(arguments)
     if not given.quasi:
-        parser.error("name the quasi-identifiers, as in --quasi age,zip")
+        parser().error("name the quasi-identifiers, as in --quasi age,zip")
     with privacy.running_on([*given.inputs, *(given.original or ())], given):
         found = api.audit(
             privacy.opener(given.inputs, given),

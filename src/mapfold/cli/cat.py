@@ -13,7 +13,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from mapfold.cli.formats import add_input_options, add_output_options, input_source, output_format
+from mapfold.cli.formats import input_source, output_format
+from mapfold.cli.options import INPUT_FORMAT, add_inputs, add_options
+from mapfold.cli.parser import Parser
 from mapfold.errors import InputError, MapfoldError, RecordError, UsageError
 from mapfold.formats.base import Source, SplitOptions, Unreadable
 from mapfold.formats.output import LineFormat
@@ -23,20 +25,21 @@ from mapfold.kernel.text_rules import plain_form
 from mapfold.settings import whole_number
 
 
+def parser() -> Parser:
+    description = "Print the records of files in any format."
+    parser = Parser("cat", "INPUT... [options]", description, "mapfold cat counts/ sales.parquet")
+    add_inputs(parser)
+    add_options(parser, *INPUT_FORMAT)
+    add_options(parser, "--limit", help="print only the first N records")
+    add_options(parser, "--output-format", help="text, csv, tsv, jsonl or module:Class (default: text, rows as JSON)")
+    add_options(parser, "-O")
+    return parser
+
+
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="mapfold cat",
-        description="Print the records of files in any format.",
-        epilog="example:\n  mapfold cat counts/ sales.parquet",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="a file, folder, glob or database URL, or -")
-    add_input_options(parser).add_argument("--limit", type=int, metavar="N", help="print only the first N records")
-    add_output_options(parser, "text, with rows as JSON")
-    given = parser.parse_intermixed_args(arguments)
+    given = parser().parse_intermixed_args(arguments)
     limit = None if given.limit is None else whole_number(given.limit, "limit", 0)
-    sources = [input_source([path], given, may_mix=True) for path in given.paths]
+    sources = [input_source([path], given, may_mix=True) for path in given.inputs]
     with ExitStack() as stack:
         spool_folder = cache(lambda: Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mapfold-"))))
         options = SplitOptions(sys.maxsize, limit, spool_folder)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
-from mapfold.cli.options import job_parser, parse_command
+from mapfold.cli.job_command import job_parser, parse_command
+from mapfold.cli.options import add_options
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import engine_keywords
 from mapfold.diagnose.checking import Cause, Check, Trial
 from mapfold.diagnose.comparing import Difference
 from mapfold.diagnose.sampling import SampleEngine
@@ -35,20 +38,23 @@ _FIXES: dict[Cause, str] = {
 _MERGE_FIX = "An aggregator's merge(a, b) must give what adding b's values to a would, and create() must be neutral. "
 
 
-def main(arguments: list[str]) -> int:
+def parser() -> Parser:
     parser = job_parser(
         "check",
         "Test whether a job's answer depends on its combiner or its splits. Exit 1 if it does.\n"
         f"The job runs about ten times, by default on the first {_RECORDS:,} records.",
-        "mapfold check wordcount.py books/",
+        "mapfold check wordcount books/",
     )
-    add = parser.add_argument_group("failures").add_argument
-    add("--max-bad-records", type=int, metavar="N", help="skip up to N bad records (default: 0)")
+    add_options(parser, "--max-bad-records")
     parser.set_defaults(limit=_RECORDS)
-    command = parse_command(parser, arguments)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    command = parse_command(parser(), arguments)
     findings: dict[Cause, Trial] = {}
     # What tasks print is dropped, since every run would repeat it.
-    with SampleEngine(workers=1, log=lambda line: None, **command.engine_options()) as engine:
+    with SampleEngine(workers=1, log=lambda line: None, **engine_keywords(command.given)) as engine:
         check = Check(engine, command.dataset().node)
         for trial in check.trials():
             outcome = "same" if not trial.problem else "DIFFERS" if isinstance(trial.problem, Difference) else "FAILS"

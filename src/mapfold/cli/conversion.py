@@ -22,6 +22,11 @@ def setting(text: str) -> tuple[str, str]:
     return key, value
 
 
+def names_in(texts: list[str] | None) -> list[str]:
+    """For an option that takes `a,b` and may be repeated."""
+    return [name.strip() for text in texts or () for name in text.split(",")]
+
+
 def value_for(parameter: inspect.Parameter, text: str) -> Any:
     """For NAME=VALUE, where a list's members are separated by commas."""
     if _kind(parameter) is bool:
@@ -59,11 +64,12 @@ def conversion(parameter: inspect.Parameter) -> dict[str, Any]:
     origin, members = typing.get_origin(kind) or kind, typing.get_args(kind)
     if origin is typing.Literal:
         return {"choices": members, "type": type(members[0])}
-    keywords: dict[str, Any] = {"metavar": parameter.name.upper()}
+    keywords: dict[str, Any] = {}
     if origin in (list, tuple, set, frozenset, Sequence):
         keywords |= {"action": _Gather, "const": list if origin is Sequence else origin}
         kind = members[0] if members else str
-    return {**keywords, "type": _converter(kind)}
+    metavar = "N" if kind is int else "NUMBER" if kind is float else parameter.name.rpartition("_")[2].upper()
+    return {**keywords, "metavar": metavar, "type": _converter(kind)}
 
 
 class _Gather(argparse.Action):

@@ -7,28 +7,24 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from mapfold.cli.formats import add_output_options, converted, output_format
+from mapfold.cli.conversion import names_in
+from mapfold.cli.formats import converted, output_format
+from mapfold.cli.options import add_options, format_choices
+from mapfold.cli.parser import Parser
 from mapfold.driver.events import JobResult
 from mapfold.errors import UsageError
 from mapfold.formats.database.urls import is_database_url
 from mapfold.formats.output import LineFormat, OutputFormat
-from mapfold.storage.compression import CODECS
 from mapfold.writes import Layout, Writes, write_named
 
 _ONLY_FOR_FILES = ("single_file", "partition_by", "no_empty_parts")
 
 
-def add_destination_options(parser: argparse.ArgumentParser, default_format: str = "text") -> argparse._ArgumentGroup:
-    group = add_output_options(parser, f"by the output's extension, or {default_format}")
-    add = group.add_argument
-    add("-o", "--output", metavar="DIR", help="a new folder, or a database URL (default: standard output)")
-    add("--overwrite", action="store_true", help="replace an earlier job's output, once the new one is complete")
-    add("--append", action="store_true", help="add to a database's table, which -O table=NAME names")
-    add("--compression", metavar="NAME", help=f"{', '.join(codec.name for codec in CODECS)} or none")
-    add("--single-file", action="store_true", help="write one file, instead of a folder of parts")
-    add("--partition-by", metavar="FIELD", action="append", help="put each row in a folder named FIELD=VALUE")
-    add("--no-empty-parts", action="store_true", help="leave out the parts that have no record")
-    return group
+def add_destination_options(parser: Parser, default_format: str = "text") -> None:
+    add_options(parser, "--output", help="a new folder, or a database URL (default: standard output)")
+    add_options(parser, "--overwrite", "--append", "--single-file", "--partition-by", "--no-empty-parts")
+    add_options(parser, "--output-format", help=format_choices("output", f"by extension, or {default_format}"))
+    add_options(parser, "-O", "--compression")
 
 
 class Destination:
@@ -92,7 +88,7 @@ class Destination:
 
     def _layout(self) -> Layout:
         given = self._given
-        fields = given.partition_by and [name for names in given.partition_by for name in names.split(",")]
+        fields = names_in(given.partition_by) or None
         return Layout(single_file=given.single_file, empty_parts=not given.no_empty_parts, partition_by=fields)
 
     def _refuse(self, reason: str, *options: str) -> None:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from mapfold.cli.options import job_parser, parse_command
+from mapfold.cli.job_command import job_parser, parse_command
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import engine_keywords
 from mapfold.engine import Engine
 
 
-def main(arguments: list[str]) -> int:
+def parser() -> Parser:
     description = "Print the stages that a job would run, with the planner's choices and its reasons."
-    command = parse_command(job_parser("explain", description, "mapfold explain wordcount books/"), arguments)
-    with Engine(**command.engine_options()):
+    return job_parser("explain", description, "mapfold explain wordcount books/")
+
+
+def main(arguments: list[str]) -> int:
+    command = parse_command(parser(), arguments)
+    with Engine(**engine_keywords(command.given)):
         print(command.dataset().explain())
     return 0

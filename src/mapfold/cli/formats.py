@@ -1,4 +1,4 @@
-"""The options that choose and configure the input's and the output's format."""
+"""The input's and the output's format, as the options choose and configure them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mapfold.cli.conversion import setting, value_for
+from mapfold.cli.conversion import value_for
 from mapfold.errors import UsageError
 from mapfold.formats import registry
 from mapfold.formats.base import Source
@@ -24,33 +24,15 @@ _WITH_ESCAPES = ("delimiter", "separator")
 _SYNONYMS = {"delimiter": "separator", "max_line_length": "max_record_length"}
 
 
-def add_input_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("input")
-    add = group.add_argument
-    add("--input-format", metavar="NAME", help=_choices("input", "by extension"))
-    add("-I", dest="input_options", metavar="NAME=VALUE", type=setting, action="append", help="a format's option")
-    add("--encoding", help="of the text (default: utf-8)")
-    add("--delimiter", help=r"what ends a text record, such as '\0' (default: LF, CRLF or CR), or a CSV field")
-    add("--max-line-length", metavar="SIZE", help="in characters (default: 16M)")
-    return group
-
-
-def add_output_options(parser: argparse.ArgumentParser, default: str) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("output")
-    add = group.add_argument
-    add("--output-format", metavar="NAME", help=_choices("output", default))
-    add("-O", dest="output_options", metavar="NAME=VALUE", type=setting, action="append", help="a format's option")
-    return group
-
-
-def _choices(side: registry.Side, default: str) -> str:
-    return f"{', '.join(registry.names(side))} or module:Class (default: {default})"
+def input_texts(given: argparse.Namespace) -> dict[str, str]:
+    """The options for the input's format, not yet converted."""
+    flags = {name: getattr(given, name) for name in ("encoding", "delimiter", "max_line_length")}
+    return {name: text for name, text in flags.items() if text is not None} | dict(given.input_options or ())
 
 
 def input_source(paths: list[str], given: argparse.Namespace, declared: Any = None, may_mix: bool = False) -> Source:
     """`declared` is the job file's format, which the command line overrides."""
-    flags = {name: getattr(given, name) for name in ("encoding", "delimiter", "max_line_length")}
-    texts = {name: text for name, text in flags.items() if text is not None} | dict(given.input_options or ())
+    texts = input_texts(given)
     if any(map(is_database_url, paths)):
         from mapfold.formats.database.input import DatabaseSource
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,7 @@ from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -22,6 +23,15 @@ from mapfold.task.failures import is_engine_code
 
 _MODULE_NAME = "__mapfold_job__"
 _REDUCE_OPTIONS = ("combiner", "sort_values", "partitioner", "partitions")
+_ARGS = re.compile(r"^Args:\n((?: +.*\n?)+)", re.MULTILINE)
+_ARGUMENT = re.compile(r"^( +)(\w+)(?: \(.*?\))?:(.*(?:\n\1 +.*)*)", re.MULTILINE)
+_EXAMPLE = re.compile(r"^\$ (mapfold .*)\n*", re.MULTILINE)
+
+
+class JobHelp(NamedTuple):
+    description: str
+    examples: list[str]
+    options: dict[str, str]  # By the name of the parameter.
 
 
 def bundled_jobs() -> list[str]:
@@ -36,9 +46,12 @@ class JobFile:
         if self.pipeline is None and not (hasattr(self.module, "mapper") or hasattr(self.module, "reducer")):
             raise UsageError(f"{name} must define mapper(record) and reducer(key, values), or pipeline(records)")
 
-    @property
-    def description(self) -> str | None:
-        return self.module.__doc__
+    def help(self) -> JobHelp:
+        """From the file's docstring, where `$ mapfold` starts an example, and the `Args:` of its pipeline's."""
+        text = inspect.cleandoc(self.module.__doc__ or "")
+        arguments = "".join(_ARGS.findall(inspect.getdoc(self.pipeline) or "")) if self.pipeline else ""
+        options = {name: _as_help(meaning) for _, name, meaning in _ARGUMENT.findall(arguments)}
+        return JobHelp(_EXAMPLE.sub("", text).strip(), _EXAMPLE.findall(text), options)
 
     @property
     def input_format(self) -> Any:
@@ -93,6 +106,12 @@ class JobFile:
         if options:
             raise UsageError(f"{self.name} defines {', '.join(options)} but no reducer; add reducer(key, values)")
         return records
+
+
+def _as_help(sentence: str) -> str:
+    """In the style of the other options: no capital at the start, and no full stop."""
+    text = " ".join(sentence.split()).removesuffix(".")
+    return re.sub(r"^[A-Z](?![A-Z])", lambda capital: capital[0].lower(), text)
 
 
 def _load(name: str) -> ModuleType:

@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
-import argparse
-
-from mapfold.cli.options import add_engine_options
-from mapfold.cli.tables import add_table_options, input_table, names_in, running, table_summary
+from mapfold.cli.conversion import names_in
+from mapfold.cli.options import ENGINE, TABLE_INPUT, add_inputs, add_options
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import running
+from mapfold.cli.summary import detail, table_summary, tell
+from mapfold.cli.tables import input_table
 from mapfold.formats.parquet.output import COMPRESSIONS
-from mapfold.log import log_line
 
 
-def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="mapfold load",
-        usage="mapfold load INPUT... -o TABLE [options]",
-        description="Write a table as plain Parquet, with an index that lets queries skip most of it.",
-        epilog="example:\n  mapfold load orders.csv -o orders/ --partition-by customer --sort-by day",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+def parser() -> Parser:
+    parser = Parser(
+        "load",
+        "INPUT... -o DIR [options]",
+        "Write a table as plain Parquet, with an index that lets queries skip most of it.",
+        "mapfold load orders.csv -o orders/ --partition-by customer --sort-by day",
     )
-    parser.add_argument("inputs", metavar="INPUT", nargs="+", help="a file, folder, glob or database URL, or -")
-    add = add_table_options(parser).add_argument
+    add_inputs(parser)
+    add = parser.section("table")
     add("--columns", metavar="COLS", action="append", help="only these, as a,b,user.city")
-    add = parser.add_argument_group("index").add_argument
     add("--partition-by", metavar="COLS", action="append", help="their hash chooses a row's part")
-    add("--partitions", type=int, metavar="N", help="parts (default: by the input's size)")
     add("--sort-by", metavar="COLS", action="append", help="the order within each part, or else across them")
     add("--bloom", metavar="COLS", action="append", help="get a Bloom filter (default: those of --partition-by)")
     add("--row-group-rows", type=int, metavar="N", help="the least that a lookup reads (default: 65536)")
-    add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", metavar="TABLE", required=True, help="a new folder")
-    add("--overwrite", action="store_true", help="replace an earlier job's output, once the new one is complete")
-    add("--compression", metavar="NAME", default="zstd", help=f"{', '.join(COMPRESSIONS)} (default: zstd)")
-    add("-q", "--quiet", action="store_true", help="show no progress and no summary")
-    add_engine_options(parser)
-    given = parser.parse_intermixed_args(arguments)
+    add_options(parser, "--output", required=True)
+    add_options(parser, "--compression", default="zstd", help=f"{', '.join(COMPRESSIONS)} (default: zstd)")
+    add_options(parser, "--overwrite", "--quiet", *TABLE_INPUT, "--split-size")
+    add_options(parser, "--partitions", help="the table's parts (default: by the input's size)")
+    add_options(parser, *ENGINE)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    given = parser().parse_intermixed_args(arguments)
 
     with running(given):
         table = input_table(given.inputs, given, columns=names_in(given.columns) or None)
@@ -48,7 +48,6 @@ def main(arguments: list[str]) -> int:
             compression=given.compression,
             **{} if given.row_group_rows is None else {"row_group_rows": given.row_group_rows},
         )
-        if not given.quiet:
-            columns = ", ".join(f"{field.name} {field.type}" for field in table.schema)
-            log_line(f"{table_summary(result)}\n  columns   {columns}")
+        columns = ", ".join(f"{field.name} {field.type}" for field in table.schema)
+    tell(given, table_summary(result), detail("columns", columns))
     return 0

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import argparse
 import gc
 import io
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 
+from mapfold.cli.parser import Parser, choosing_parser
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.version import VERSION
 
@@ -28,32 +29,28 @@ COMMANDS = {
     "check": "test whether the answer depends on the combiner or the splits",
     "mrjob": "run a script that was written for mrjob",
     "streaming": "run a Hadoop Streaming command",
-    "images": "bundle, inspect, shrink and download images",
+    "images": "put images into bundles, and inspect, shrink or download them",
 }
 FAILED, BAD_USAGE = 1, 2
 _terminated_by: list[int] = []  # Not in the exception, which Ray replaces with one of its own.
 
 
+def parser() -> Parser:
+    parser = choosing_parser("", "MapReduce for Python.", "mapfold run wordcount books/ -o counts/", COMMANDS)
+    parser.add_argument("--version", action="version", version=f"mapfold {VERSION}", help="show the version")
+    return parser
+
+
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="mapfold",
-        description="MapReduce for Python.",
-        epilog="example:\n  mapfold run wordcount books/ -o counts/",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=f"mapfold {VERSION}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary, add_help=False)
     arguments = sys.argv[1:] if arguments is None else arguments
-    command = parser.parse_args(arguments[:1]).command
+    command = parser().parse_args(arguments[:1]).command
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP, and must go on doing so.
             signal.signal(number, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names and records may hold what it cannot encode.
     try:
-        status: int = _load(command).main(arguments[1:])
+        status = _run(command, arguments[1:])
         sys.stdout.flush()
     except MapfoldError as error:
         print(f"mapfold: {error}", file=sys.stderr)
@@ -65,6 +62,23 @@ def main(arguments: list[str] | None = None) -> int:
         # The reader has all that it wanted. Python would complain when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    return status
+
+
+def all_parsers(module: str = __name__, package: str = "mapfold.cli") -> Iterator[Parser]:
+    """This one, and those of every command and sub-command."""
+    found: Parser = import_module(module).parser()
+    yield found
+    for name in found.commands:
+        yield from all_parsers(f"{package}.{name}", f"{package}.{name}")
+
+
+def _run(command: str, arguments: list[str]) -> int:
+    """A command is a module with `parser()` and `main(arguments)`. A package names its sub-commands in COMMANDS."""
+    module = _load(command)
+    if arguments and arguments[0] in getattr(module, "COMMANDS", ()):
+        return _run(f"{command}.{arguments[0]}", arguments[1:])
+    status: int = module.main(arguments)
     return status
 
 

@@ -1,160 +1,115 @@
-"""The arguments that every command on a job shares: the job, its input, its own options and the engine's."""
+"""The options that several commands have. Each is spelt, explained and given its section here, once."""
 
 from __future__ import annotations
 
-import argparse
-import inspect
-import os
-import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mapfold.backends import registry
-from mapfold.cli.conversion import conversion, setting
-from mapfold.cli.formats import add_input_options, input_source
-from mapfold.cli.job_file import JobFile, bundled_jobs
-from mapfold.dataset import Dataset
-from mapfold.engine import Engine
-from mapfold.errors import UsageError
-from mapfold.plan.logical import Read
+from mapfold.backends import registry as backends
+from mapfold.cli.conversion import setting
+from mapfold.cli.parser import Parser
+from mapfold.formats import registry as formats
 from mapfold.plan.rules import RULES
-from mapfold.task import context as running
-from mapfold.task.context import Context, Resources
-
-STATE_HELP = "the folder for partial results (default: the output's name, with .state added)"
-_JOB_OPTION = "job_option_"
+from mapfold.storage.compression import CODECS
 
 
-class Command(NamedTuple):
-    """A parsed command line."""
-
-    arguments: argparse.Namespace
-    job: JobFile
-
-    def records(self) -> Dataset[Any]:
-        return Dataset(Read(input_source(self.arguments.inputs, self.arguments, self.job.input_format)))
-
-    def dataset(self) -> Dataset[Any]:
-        """Call this under the engine, because a pipeline may run actions of its own."""
-        return self.job.build(self.records(), self.job_options())
-
-    def job_options(self) -> dict[str, Any]:
-        given = vars(self.arguments).items()
-        return {name.removeprefix(_JOB_OPTION): value for name, value in given if name.startswith(_JOB_OPTION)}
-
-    def engine_options(self) -> dict[str, Any]:
-        """Keywords for Engine, from the options that `job_parser` and `add_engine_options` add."""
-        return engine_keywords(self.arguments)
+class _Option(NamedTuple):
+    flags: list[str]
+    section: str
+    keywords: dict[str, Any]
 
 
-def job_parser(command: str, description: str, example: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"mapfold {command}",
-        usage=f"mapfold {command} JOB INPUT... [options]",
-        description=description,
-        epilog=f"example:\n  {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-        add_help=False,
-    )
-    add = parser.add_argument
-    add("job", metavar="JOB", nargs="?", help=f"a Python file, or a bundled job: {', '.join(bundled_jobs())}")
-    add("inputs", metavar="INPUT", nargs="*", help="a file, folder, glob or database URL, or - for standard input")
-    add("-h", "--help", action="store_true", help="show this help; after JOB, with the job's own options")
-    add = add_input_options(parser).add_argument
-    add("--limit", type=int, metavar="N", help="read only the first N records, for a trial run")
-    add = parser.add_argument_group("planning").add_argument
-    add("--split-size", metavar="SIZE", help="input for each map task (default: by the input's size)")
-    add("--partitions", type=int, metavar="N", help="parts for each shuffle (default: by the input's size)")
-    add("--broadcast-size", metavar="SIZE", help="the largest side of a join that is sent to every worker")
-    add("--rules-off", metavar="RULE", action="append", help=f"plan without one of: {', '.join(RULES)}, or all")
-    add = parser.add_argument_group("what the job sees").add_argument
-    add("-D", dest="config", metavar="KEY=VALUE", type=setting, action="append", help="for context().config")
-    add("--file", dest="files", metavar="[NAME=]PATH", action="append", help="a side file, for context().files")
-    add("--seed", type=int, metavar="N", help="for each task's random numbers (default: 0)")
-    return parser
+_OPTIONS: dict[str, _Option] = {}
 
 
-def add_engine_options(parser: argparse.ArgumentParser, with_failures: bool = True) -> None:
-    add = parser.add_argument_group("resources").add_argument
-    add("--workers", type=int, metavar="N", help="tasks at once (default: every usable core)")
-    add("--memory", metavar="SIZE", help="budget for all buffers, such as 2GB (default: half the usable memory)")
-    add("--scratch", metavar="DIR", help="for shuffle files (default: a temporary folder on disk)")
-    add("--backend", choices=registry.NAMES, help="where tasks run (default: local)")
-    add("--address", help="a cluster to join")
-    if not with_failures:
-        return
-    add = parser.add_argument_group("failures").add_argument
-    add("--max-bad-records", type=int, metavar="N", help="skip and save up to N bad records (default: 0)")
-    add("--skip-damaged-files", action="store_true", help="leave out and list truncated or corrupt files")
-    add("--retries", type=int, metavar="N", help="run a task again after an exception (default: 0)")
-    add("--task-timeout", type=float, metavar="SECONDS", help="restart a task with no progress (default: 600)")
-    add("--speculate", action="store_true", help="start backups of slow tasks")
-    add("--resume", action="store_true", help="go on from the work that a failed run kept")
-    add("--debug", action="store_true", help="replay a failing record under the debugger")
-    add("--redact", action="store_true", help="keep the data out of errors, reports and saved work")
-    add("--report", metavar="FILE", action="append", help="describe the run in an .html or .json file")
+def _section(title: str) -> Callable[..., None]:
+    def define(flags: str, metavar: str | None, help: str, **keywords: Any) -> None:
+        keywords |= {"metavar": metavar} if metavar else {"action": "store_true"}
+        _OPTIONS[flags.split()[-1]] = _Option(flags.split(), title, {"help": help, **keywords})
+
+    return define
 
 
-def parse_command(parser: argparse.ArgumentParser, arguments: list[str]) -> Command:
-    """In two passes, because the job's own options are known only once it is loaded."""
-    first, _ = parser.parse_known_intermixed_args(arguments)
-    if first.job is None and not first.help:
-        parser.error("name a job and its input")
-    job = None
-    if first.job is not None:
-        options = engine_keywords(first)
-        running.driver.set(Context(options.get("config", {}), Resources(options.get("files", {}), {})))
-        job = JobFile(first.job)
-        _add_job_options(parser, job)
-    if job is None or first.help:
-        parser.print_help()
-        parser.exit()
-    given = parser.parse_intermixed_args(arguments)
-    if not given.inputs:
-        parser.error("name the input, or - for standard input")
-    return Command(given, job)
+def format_choices(side: formats.Side, default: str) -> str:
+    return f"{', '.join(formats.names(side))} or module:Class (default: {default})"
 
 
-def restart_as_worker(command: str, arguments: list[str]) -> None:
-    """A process that runs tasks itself needs the string hash that all workers share."""
-    if sys.flags.hash_randomization and not sys.flags.ignore_environment:
-        command_line = [sys.executable, "-P", "-m", "mapfold", command, *arguments]
-        os.execve(sys.executable, command_line, os.environ | {"PYTHONHASHSEED": "0"})
+_SETTINGS = {"type": setting, "action": "append"}
+
+_define = _section("input")
+_define("--input-format", "NAME", format_choices("input", "by extension"))
+_define("-I", "NAME=VALUE", "an option of the input's format", dest="input_options", **_SETTINGS)
+_define("--encoding", "NAME", "of the text (default: utf-8)")
+_define("--delimiter", "TEXT", r"what ends a text record, such as '\0' (default: LF, CRLF or CR), or a CSV field")
+_define("--max-line-length", "SIZE", "in characters (default: 16M)")
+_define("--limit", "N", "read only the first N records of each source, for a trial run", type=int)
+
+_define = _section("types")
+_define("--type", "COL=TYPE", "a column's type, such as zip=text or n=int", dest="types", **_SETTINGS)
+_define("--null", "TEXT", "means NULL, in every column", dest="nulls", action="append")
+_define("--decimal", "MARK", "a point or a comma (default: as the values show)", choices=[".", ","])
+
+_define = _section("output")
+_define("-o --output", "DIR", "a new folder")
+_define("--overwrite", None, "replace an earlier output, once the new one is complete")
+_define("--output-format", "NAME", format_choices("output", "by the output's extension"))
+_define("-O", "NAME=VALUE", "an option of the output's format", dest="output_options", **_SETTINGS)
+_define("--append", None, "add to a database's table, which -O table=NAME names")
+_define("--compression", "NAME", f"{', '.join(codec.name for codec in CODECS)} or none")
+_define("--single-file", None, "write one file, instead of a folder of parts")
+_define("--partition-by", "COLS", "put each row in a folder named COL=VALUE", action="append")
+_define("--no-empty-parts", None, "leave out the parts that have no record")
+_define("--state", "DIR", "the folder for partial results (default: the output's name, with .state added)")
+_define("-q --quiet", None, "show no progress and no summary")
+
+_define = _section("planning")
+_define("--split-size", "SIZE", "input for each map task (default: by the input's size)")
+_define("--partitions", "N", "parts for each shuffle (default: by the input's size)", type=int)
+_define("--broadcast-size", "SIZE", "the largest side of a join that is sent to every worker (default: 32MB)")
+_define("--rules-off", "RULE", f"plan without one of: {', '.join(RULES)}, or all", action="append")
+_define("--explain", None, "print the plan and its reasons, instead of running it")
+
+_define = _section("what the job sees")
+_define("-D", "KEY=VALUE", "a setting, for context().config", dest="config", **_SETTINGS)
+_define("--file", "[NAME=]PATH", "a side file, for context().files", dest="files", action="append")
+_define("--seed", "N", "for each task's random numbers (default: 0)", type=int)
+
+_define = _section("resources")
+_define("--workers", "N", "tasks at once (default: every usable core)", type=int)
+_define("--memory", "SIZE", "budget for all buffers, such as 2GB (default: half the usable memory)")
+_define("--scratch", "DIR", "for shuffle files (default: a temporary folder on disk)")
+_define("--backend", "NAME", f"where tasks run: {', '.join(backends.NAMES)} (default: local)", choices=backends.NAMES)
+_define("--address", "ADDRESS", "of a Ray or Spark cluster to join")
+
+_define = _section("failures")
+_define("--max-bad-records", "N", "skip up to N bad records (default: 0)", type=int)
+_define("--skip-damaged-files", None, "leave out and list truncated or corrupt files")
+_define("--retries", "N", "run a task again after an exception (default: 0)", type=int)
+_define("--task-timeout", "SECONDS", "restart a task with no progress (default: 600)", type=float)
+_define("--speculate", None, "start backups of slow tasks")
+_define("--resume", None, "go on from the work that a failed run kept")
+_define("--debug", None, "replay a failing record under the debugger")
+_define("--redact", None, "keep the data out of errors, reports and saved work")
+_define("--report", "FILE", "describe the run in an .html or .json file", action="append")
 
 
-def engine_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = inspect.signature(Engine).parameters
-    options = {name: value for name, value in vars(arguments).items() if name in names and value is not None}
-    if "config" in options:
-        options["config"] = dict(options["config"])
-    if "files" in options:
-        named = [_side_file(text) for text in options["files"]]
-        options["files"] = dict(named)
-        if len(options["files"]) < len(set(named)):
-            raise UsageError("two side files have the same name; give each its own, as in --file NAME=PATH")
-    return options
+def _all_in(*sections: str) -> tuple[str, ...]:
+    return tuple(flag for flag, option in _OPTIONS.items() if option.section in sections)
 
 
-def _side_file(text: str) -> tuple[str, str]:
-    name, equals, path = text.partition("=")
-    return (name, path) if equals and not os.path.exists(text) else (os.path.basename(text), text)
+INPUT_FORMAT = ("--input-format", "-I", "--encoding", "--delimiter", "--max-line-length")
+TABLE_INPUT = _all_in("input", "types")
+PLANNING = ("--split-size", "--partitions", "--broadcast-size", "--rules-off")
+CONTEXT = _all_in("what the job sees")
+RESOURCES = _all_in("resources")
+ENGINE = _all_in("resources", "failures")
 
 
-def _add_job_options(parser: argparse.ArgumentParser, job: JobFile) -> None:
-    group = parser.add_argument_group(f"options of {job.name}", job.description)
-    for parameter in job.parameters():
-        flag = f"--{parameter.name.replace('_', '-')}"
-        has_default = parameter.default is not parameter.empty
-        try:
-            group.add_argument(
-                flag,
-                dest=_JOB_OPTION + parameter.name,
-                default=argparse.SUPPRESS,
-                required=not has_default,
-                help=f"(default: {parameter.default})".replace("%", "%%") if has_default else "(required)",
-                **conversion(parameter),
-            )
-        except argparse.ArgumentError:
-            raise UsageError(
-                f"{flag} is one of mapfold's own options; rename `{parameter.name}` in {job.name}"
-            ) from None
+def add_options(parser: Parser, *flags: str, **changes: Any) -> None:
+    """`changes` are keywords of `add_argument`, such as a `help` that names the command's own default."""
+    for option in map(_OPTIONS.__getitem__, flags):
+        parser.section(option.section)(*option.flags, **option.keywords | changes)
+
+
+def add_inputs(parser: Parser, help: str = "a file, folder, glob or database URL, or - for standard input") -> None:
+    parser.add_argument("inputs", metavar="INPUT", nargs="+", help=help)

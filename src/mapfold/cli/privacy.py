@@ -9,10 +9,11 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from mapfold.cli.conversion import setting
-from mapfold.cli.formats import add_input_options
-from mapfold.cli.options import add_engine_options
-from mapfold.cli.tables import input_table, names_in, running
+from mapfold.cli.conversion import names_in, setting
+from mapfold.cli.options import INPUT_FORMAT, RESOURCES, add_inputs, add_options
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import running
+from mapfold.cli.tables import input_table
 from mapfold.engine import Engine
 from mapfold.sizes import MB
 
@@ -20,47 +21,35 @@ _SMALL_INPUT = 4 * MB
 _ROLES = ("quasi", "sensitive", "keep", "identifier", "pseudonymize")
 
 
-def privacy_parser(command: str, usage: str, description: str, example: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"mapfold {command}",
-        usage=f"mapfold {command} {usage}",
-        description=description,
-        epilog=f"example:\n  {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument("inputs", metavar="INPUT", nargs="+", help="a file, folder, glob or database URL")
+def privacy_parser(command: str, usage: str, description: str, example: str, **more: Any) -> Parser:
+    parser = Parser(command, usage, description, example, **more)
+    add_inputs(parser, "a file, folder, glob or database URL")
     parser.set_defaults(types=None, nulls=None, decimal=None, debug=False, redact=True)
     return parser
 
 
-def add_common_options(parser: argparse.ArgumentParser) -> None:
-    add = add_input_options(parser).add_argument
-    add("--split-size", metavar="SIZE", help="input for each map task (default: by the input's size)")
-    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress and no summary")
-    add_engine_options(parser, with_failures=False)
+def add_common_options(parser: Parser) -> None:
+    add_options(parser, "--quiet", *INPUT_FORMAT, "--split-size", *RESOURCES)
 
 
-def add_quasi_option(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("columns")
-    group.add_argument("--quasi", metavar="COLS", action="append", help="can be known from elsewhere, as age,zip")
-    return group
+def add_quasi_option(parser: Parser) -> None:
+    parser.section("columns")(
+        "--quasi", metavar="COLS", action="append", help="can be known from elsewhere, as age,zip"
+    )
 
 
-def add_model_options(parser: argparse.ArgumentParser, l_default: str = "") -> argparse._ArgumentGroup:
-    """Gives the group of the columns' roles."""
-    columns = add_quasi_option(parser)
-    add = columns.add_argument
+def add_model_options(parser: Parser, l_default: str = "") -> None:
+    add_quasi_option(parser)
+    add = parser.section("columns")
     add("--sensitive", metavar="COLS", action="append", help="must not be learnt about a person")
-    add("--hierarchy", metavar="COL=FILE", type=setting, action="append", help="in ARX's format")
-    add = parser.add_argument_group("privacy models").add_argument
+    add("--hierarchy", metavar="COL=FILE", type=setting, action="append", help="its generalizations, in ARX's format")
+    add = parser.section("privacy models")
     add("-k", "--k", type=int, metavar="N", help="every class has at least N rows")
-    add("--l", "-l", type=int, metavar="N", help=f"and N different sensitive values{l_default}")
-    add("--entropy-l", type=float, metavar="L", help="and an entropy of at least ln L")
-    add("--recursive", type=_c_and_l, metavar="C,L", help="and recursive (c, l)-diversity")
-    add("--t", "-t", type=float, metavar="T", help="and sensitive values within T of the whole table's")
-    parser.add_argument("--report", dest="page", metavar="FILE", help="show risk and loss in an .html or .json file")
-    return columns
+    add("-l", "--l", type=int, metavar="N", help=f"every class has N different sensitive values{l_default}")
+    add("--entropy-l", type=float, metavar="L", help="a class's sensitive values have an entropy of at least ln L")
+    add("--recursive", type=_c_and_l, metavar="C,L", help="every class has recursive (c, l)-diversity")
+    add("-t", "--t", type=float, metavar="T", help="a class's sensitive values are within T of the whole table's")
+    add("--report", dest="page", metavar="FILE", help="show risk and loss in an .html or .json file")
 
 
 def _c_and_l(text: str) -> tuple[float, int]:

@@ -1,23 +1,53 @@
-"""The engine of a command, which shows its progress on a terminal."""
+"""The engine that a command's options ask for."""
 
 from __future__ import annotations
 
 import argparse
+import inspect
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from mapfold.engine import Engine
+from mapfold.errors import UsageError
 
 
 @contextmanager
-def command_engine(given: argparse.Namespace, options: Mapping[str, Any]) -> Iterator[Engine]:
+def running(given: argparse.Namespace, keywords: Mapping[str, Any] | None = None) -> Iterator[Engine]:
+    """Starts it, with its progress on a terminal. `keywords` take the place of `engine_keywords(given)`."""
+    keywords = engine_keywords(given) if keywords is None else keywords
     with ExitStack() as stack:
         # A debugger needs the terminal to itself.
         if sys.stderr.isatty() and not (given.quiet or given.debug or given.backend == "inline"):
             from mapfold.cli.progress import ProgressDisplay
 
             display = stack.enter_context(ProgressDisplay())
-            options = {**options, "progress": display.update, "log": display.log}
-        yield stack.enter_context(Engine(**options))
+            keywords = {**keywords, "progress": display.update, "log": display.log}
+        yield stack.enter_context(Engine(**keywords))
+
+
+def restart_as_worker(command: str, arguments: list[str]) -> None:
+    """A process that runs tasks itself needs the string hash that all workers share."""
+    if sys.flags.hash_randomization and not sys.flags.ignore_environment:
+        command_line = [sys.executable, "-P", "-m", "mapfold", command, *arguments]
+        os.execve(sys.executable, command_line, os.environ | {"PYTHONHASHSEED": "0"})
+
+
+def engine_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = inspect.signature(Engine).parameters
+    options = {name: value for name, value in vars(arguments).items() if name in names and value is not None}
+    if "config" in options:
+        options["config"] = dict(options["config"])
+    if "files" in options:
+        named = [_side_file(text) for text in options["files"]]
+        options["files"] = dict(named)
+        if len(options["files"]) < len(set(named)):
+            raise UsageError("two side files have the same name; give each its own, as in --file NAME=PATH")
+    return options
+
+
+def _side_file(text: str) -> tuple[str, str]:
+    name, equals, path = text.partition("=")
+    return (name, path) if equals and not os.path.exists(text) else (os.path.basename(text), text)

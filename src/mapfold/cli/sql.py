@@ -12,14 +12,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mapfold.cli.destination import Destination, add_destination_options
-from mapfold.cli.formats import output_format
-from mapfold.cli.options import add_engine_options
-from mapfold.cli.tables import add_table_options, engine_for, input_table, input_texts, running, table_summary
+from mapfold.cli.formats import input_texts, output_format
+from mapfold.cli.options import ENGINE, PLANNING, TABLE_INPUT, add_options
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import engine_keywords, running
+from mapfold.cli.summary import table_summary, tell
+from mapfold.cli.tables import input_table
+from mapfold.engine import Engine
 from mapfold.errors import JobError, UsageError
 from mapfold.formats.csv_output import CsvOutput
 from mapfold.formats.database.urls import is_database_url
 from mapfold.log import log_line
-from mapfold.plan.rules import RULES
 from mapfold.storage.listing import list_files
 from mapfold.storage.output import SUCCESS, is_job_file
 from mapfold.storage.urls import display_name
@@ -38,9 +41,24 @@ _PLAIN_TYPES = re.compile(
 _ROWS_AT_ONCE = 2048
 
 
+def parser() -> Parser:
+    parser = Parser(
+        "sql",
+        "QUERY --table NAME=PATH... [options]",
+        "Answer a query in DuckDB's dialect. Write -I and --type for one table as `-I NAME.OPTION=VALUE`.",
+        'mapfold sql "SELECT city, sum(amount) FROM sales GROUP BY city" --table sales=sales.csv',
+    )
+    add = parser.add_argument
+    add("query", metavar="QUERY", help="one SELECT, or a file whose name ends in .sql")
+    help = "a file, folder, glob or database URL; repeat a name for more files or shards"
+    add("--table", dest="tables", metavar="NAME=PATH", action="append", help=help)
+    add_destination_options(parser, "parquet; csv on standard output")
+    add_options(parser, "--quiet", *TABLE_INPUT, "--explain", *PLANNING, *ENGINE)
+    return parser
+
+
 def main(arguments: list[str]) -> int:
-    parser = _parser()
-    given = parser.parse_intermixed_args(arguments)
+    given = parser().parse_intermixed_args(arguments)
     text = _query_text(given.query)
     named = _named_paths(given.tables or ())
     paths = {name: named[name] for name in single.mentioned(text, named)}
@@ -58,38 +76,9 @@ def main(arguments: list[str]) -> int:
             result.show()
         else:
             written = destination.write(result)
-            if given.output not in (None, "-") and not given.quiet:
-                log_line(table_summary(written))
+            if given.output not in (None, "-"):
+                tell(given, table_summary(written))
     return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="mapfold sql",
-        usage="mapfold sql QUERY --table NAME=PATH... [options]",
-        description="Answer a query in DuckDB's dialect. Write -I and --type for one table as -I NAME.OPTION=VALUE.",
-        epilog='example:\n  mapfold sql "SELECT city, sum(amount) FROM sales GROUP BY city" --table sales=sales.csv',
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    add = parser.add_argument
-    add("query", metavar="QUERY", help="one SELECT, or a file whose name ends in .sql")
-    add(
-        "--table",
-        dest="tables",
-        metavar="NAME=PATH",
-        action="append",
-        help="a file, folder, glob or database URL; repeat a name for more files or shards",
-    )
-    add("--explain", action="store_true", help="print which part would run where, instead of the result")
-    add = add_table_options(parser).add_argument
-    add("--partitions", type=int, metavar="N", help="parts for each shuffle (default: by the input's size)")
-    add("--broadcast-size", metavar="SIZE", help="the largest side of a join to send to every worker (default: 32MB)")
-    add("--rules-off", metavar="RULE", action="append", help=f"plan without one of: {', '.join(RULES)}, or all")
-    add = add_destination_options(parser, "parquet; csv on standard output").add_argument
-    add("-q", "--quiet", action="store_true", help="show no progress and no summary")
-    add_engine_options(parser)
-    return parser
 
 
 def _query_text(query: str) -> str:
@@ -123,7 +112,7 @@ def _table(name: str, paths: list[str], named: Mapping[str, list[str]], given: a
 
 def _printed_at_once(text: str, paths: Mapping[str, list[str]], given: argparse.Namespace, is_shown: bool) -> bool:
     """A query of Parquet files whose result is printed needs neither workers nor Arrow, which are slow to start."""
-    settings = engine_for(given).settings
+    settings = Engine(**engine_keywords(given)).settings
     asks_more = given.output or given.explain or given.input_format or given.types or input_texts(given)
     if asks_more or not single.is_allowed(settings):
         return False

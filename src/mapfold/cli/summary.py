@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Mapping
 
 from mapfold.driver.events import JobResult
+from mapfold.log import log_line
+from mapfold.report.markup import amount
 from mapfold.sizes import format_size
 from mapfold.task.counters import BUILT_IN
 
 _MOST_COUNTERS = 50
+
+
+def tell(given: argparse.Namespace, *lines: str) -> None:
+    """Writes to standard error, unless the command was given --quiet."""
+    if not given.quiet:
+        log_line("\n".join(lines))
+
+
+def detail(label: str, text: str) -> str:
+    """A line under a summary's heading."""
+    return f"  {label:<9} {text}"
 
 
 def own_counters(counters: Mapping[str, int]) -> list[tuple[str, int]]:
@@ -18,29 +32,43 @@ def own_counters(counters: Mapping[str, int]) -> list[tuple[str, int]]:
 def summary(result: JobResult) -> str:
     counters = result.counters
 
-    def amount(name: str, noun: str) -> str:
-        return f"{counters[name]:,} {noun}{'s' * (counters[name] != 1)}"
+    def counted(name: str, noun: str) -> str:
+        return amount(counters[name], noun)
 
     def volume(records: str, size: str) -> str:
-        return f"{amount(records, 'record')}, {format_size(counters[size])}"
+        return f"{counted(records, 'record')}, {format_size(counters[size])}"
 
-    rows = [("read", f"{volume('map.records_in', 'map.bytes_in')}, in {amount('map.tasks', 'task')}")]
+    rows = [("read", f"{volume('map.records_in', 'map.bytes_in')}, in {counted('map.tasks', 'task')}")]
     read, kept = counters["incremental.bytes_read"], counters["incremental.bytes_kept"]
     if read or kept:
         rows = [("read", f"{format_size(read)} of new input, and the state for {format_size(kept)}")]
     elif counters["reduce.tasks"]:
         shuffled = volume("shuffle.records", "shuffle.bytes")
-        rows.append(("shuffled", f"{shuffled}, in {amount('shuffle.spills', 'spill')}"))
+        rows.append(("shuffled", f"{shuffled}, in {counted('shuffle.spills', 'spill')}"))
     rows.append(("wrote", volume("output.records", "output.bytes") + (f", to {result.path}" if result.path else "")))
     if result.skipped:
         where = f", listed in {result.skipped_path}" if result.skipped_path else ""
-        rows.append(("skipped", f"{amount('skipped.records', 'record')} and {amount('skipped.files', 'file')}{where}"))
+        rows.append(
+            ("skipped", f"{counted('skipped.records', 'record')} and {counted('skipped.files', 'file')}{where}")
+        )
     for name, label in (("tasks.retried", "retried"), ("tasks.backups", "backed up"), ("tasks.resumed", "resumed")):
         if counters[name]:
-            rows.append((label, amount(name, "task")))
+            rows.append((label, counted(name, "task")))
     own = own_counters(counters)
-    lines = [f"Done in {result.seconds:.2f} s", *(f"  {label:<9} {text}" for label, text in rows)]
+    lines = [f"Done in {result.seconds:.2f} s", *(detail(label, text) for label, text in rows)]
     lines += [f"  {name}: {total:,}" for name, total in own[:_MOST_COUNTERS]]
     if len(own) > _MOST_COUNTERS:
         lines.append(f"  and {len(own) - _MOST_COUNTERS:,} more counters, which --report lists")
+    return "\n".join(lines)
+
+
+def table_summary(result: JobResult, noun: str = "row") -> str:
+    """The engine's own counts are of batches, wherever an output takes those."""
+    counters = result.counters
+    count = counters["table.rows_out"] or counters["output.records"]
+    size = f", {format_size(counters['output.bytes'])}, to {result.path}" if result.path else ""
+    lines = [f"Done in {result.seconds:.2f} s", detail("wrote", amount(count, noun) + size)]
+    if result.skipped:
+        rows, files = amount(counters["skipped.records"], "row"), amount(counters["skipped.files"], "file")
+        lines.append(detail("skipped", f"{rows} and {files}"))
     return "\n".join(lines)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 
-from mapfold.cli.options import job_parser, parse_command, restart_as_worker
+from mapfold.cli.job_command import job_parser, parse_command
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import engine_keywords, restart_as_worker
 from mapfold.cli.summary import own_counters
 from mapfold.diagnose.sampling import SampleEngine
 from mapfold.diagnose.tracing import Phase, Trace, trace
@@ -14,25 +16,29 @@ from mapfold.settings import whole_number
 _RECORDS, _SPLITS, _PARTITIONS, _SHOWN = 30, 2, 2, 15
 
 
-def main(arguments: list[str]) -> int:
-    restart_as_worker("trace", arguments)
+def parser() -> Parser:
     parser = job_parser(
         "trace",
         "Print a job's records after each phase.\n"
         f"By default it reads the first {_RECORDS} records, in {_SPLITS} splits and {_PARTITIONS} partitions.",
-        "mapfold trace wordcount.py poem.txt",
+        "mapfold trace wordcount poem.txt",
     )
-    add = parser.add_argument_group("trace").add_argument
+    add = parser.section("trace")
     add("--splits", type=int, metavar="N", help=f"cut the records evenly into N splits (default: {_SPLITS})")
     add("--show", type=int, metavar="N", help=f"records to print for each task and phase (default: {_SHOWN})")
     parser.set_defaults(limit=_RECORDS, partitions=_PARTITIONS, show=_SHOWN)
-    command = parse_command(parser, arguments)
-    given = command.arguments
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    restart_as_worker("trace", arguments)
+    command = parse_command(parser(), arguments)
+    given = command.given
     if given.splits is not None and given.split_size:
-        parser.error("give --splits or --split-size, not both")
+        parser().error("give --splits or --split-size, not both")
     splits = None if given.split_size else whole_number(_SPLITS if given.splits is None else given.splits, "splits", 1)
     most = whole_number(given.show, "show", 1)
-    with SampleEngine(backend="inline", **command.engine_options()) as engine:
+    with SampleEngine(backend="inline", **engine_keywords(given)) as engine:
         traced = trace(engine, command.dataset().node, splits, most)
     for line in [*_lines(traced, most), *engine.left_out()]:
         print(line)

@@ -7,8 +7,11 @@ from typing import Any
 
 from mapfold.cli.destination import Destination, add_destination_options
 from mapfold.cli.incremental import state_folder, write_incrementally
-from mapfold.cli.options import STATE_HELP, add_engine_options, job_parser, parse_command, restart_as_worker
-from mapfold.cli.summary import summary
+from mapfold.cli.job_command import job_parser, parse_command
+from mapfold.cli.options import ENGINE, add_options
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import engine_keywords, restart_as_worker
+from mapfold.cli.summary import detail, summary, tell
 from mapfold.dataset import Dataset
 from mapfold.driver.fingerprint import side_file_versions
 from mapfold.engine import Engine
@@ -20,20 +23,22 @@ from mapfold.plan import logical
 from mapfold.sizes import parse_size
 
 
-def main(arguments: list[str]) -> int:
+def parser() -> Parser:
     description = "Keep a job's output up to date as its input grows, until interrupted."
-    parser = job_parser("watch", description, "mapfold watch wordcount.py logs/ -o counts/ --max-age 300")
-    add = add_destination_options(parser).add_argument
-    add("-q", "--quiet", action="store_true", help="show no summaries")
-    add = parser.add_argument_group("when to run").add_argument
+    parser = job_parser("watch", description, "mapfold watch wordcount logs/ -o counts/ --max-age 300")
+    add_destination_options(parser)
+    add = parser.section("when to run")
     add("--min-size", metavar="SIZE", default="128MB", help="once this much input is new (default: 128MB)")
     add("--max-age", metavar="SECONDS", type=float, default=60, help="or a change has waited this long (default: 60)")
     add("--interval", metavar="SECONDS", type=float, default=1, help="between looks at the input (default: 1)")
     add("--keep-warm", metavar="N", type=int, default=0, help="workers to keep between runs, with caches (default: 0)")
-    add("--state", metavar="DIR", help=STATE_HELP)
-    add_engine_options(parser)
-    command = parse_command(parser, arguments)
-    given = command.arguments
+    add_options(parser, "--state", "--quiet", *ENGINE)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    command = parse_command(parser(), arguments)
+    given = command.given
     destination = Destination(given, command.job.output_format)
     state_folder(given)
     if not (given.interval > 0 and given.max_age >= 0):
@@ -42,7 +47,7 @@ def main(arguments: list[str]) -> int:
     if given.backend == "inline":
         restart_as_worker("watch", arguments)
 
-    with Engine(**command.engine_options()) as engine:
+    with Engine(**engine_keywords(given)) as engine:
         watch = Watch(engine, thresholds, given.interval, given.keep_warm)
         records = command.records()
         others: list[logical.Node] = []  # The job's other sources, from which its caches are made.
@@ -68,8 +73,7 @@ def main(arguments: list[str]) -> int:
                     log_line(f"mapfold: {error}\nThe output is as it was. The next change will be tried again.")
                     continue
                 given.overwrite = True
-                if not given.quiet:
-                    log_line(f"{summary(result)}\n  held      {watch.worker_seconds:,.1f} worker-seconds so far")
+                tell(given, summary(result), detail("held", f"{watch.worker_seconds:,.1f} worker-seconds so far"))
         finally:
             log_line(f"Held {watch.worker_seconds:,.1f} worker-seconds for {watch.runs:,} run{'s' * (watch.runs != 1)}")
     return 0

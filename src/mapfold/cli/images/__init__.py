@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import argparse
-from importlib import import_module
+from mapfold.cli.parser import Parser, choosing_parser
 
 COMMANDS = {
     "pack": "put image files into a bundle",
@@ -15,16 +14,12 @@ COMMANDS = {
 }
 
 
+def parser() -> Parser:
+    description = "Work with HIB bundles, WebDataset shards and folders of images."
+    return choosing_parser("images", description, "mapfold images pack photos/ -o photos.hib", COMMANDS)
+
+
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="mapfold images",
-        description="Work with HIB bundles, WebDataset shards and folders of images.",
-        epilog="example:\n  mapfold images pack photos/ -o photos.hib",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary, add_help=False)
-    command = parser.parse_args(arguments[:1]).command
-    import_module(f"{__name__}.{command}").main(arguments[1:])
+    """Reached only when the first argument is none of COMMANDS, so it ends in the help or a usage error."""
+    parser().parse_args(arguments[:1])
     return 0

@@ -4,8 +4,18 @@ from __future__ import annotations
 
 import shlex
 
-from mapfold.cli.formats import add_input_options, input_source
-from mapfold.cli.images.options import add_output, bundle_format, bundle_named, command_parser, parse, report, running
+from mapfold.cli.formats import input_source
+from mapfold.cli.images.options import (
+    add_bundle_output,
+    add_common_options,
+    bundle_format,
+    bundle_named,
+    command_parser,
+)
+from mapfold.cli.options import INPUT_FORMAT, add_options
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import running
+from mapfold.cli.summary import summary, tell
 from mapfold.dataset import Dataset
 from mapfold.errors import InputError, UsageError
 from mapfold.images.downloading import DOWNLOADED, FAILED, FAILURES, download
@@ -25,30 +35,37 @@ _PASSED_ON = (
 )
 
 
-def main(arguments: list[str]) -> None:
+def parser() -> Parser:
     description = "Fetch images over http and https into a folder of bundles, with a list of the URLs that failed."
     inputs = "URLs, one to a line, or a table whose other columns become metadata"
-    parser = command_parser("download", description, "urls.txt -o fetched/", inputs)
-    add_input_options(parser).add_argument("--column", help="of a table, the one with the URL (default: url)")
-    add = add_output(parser, "a new folder")
-    add("--partitions", type=int, metavar="N", help="tasks, which each make a bundle (default: by the number of URLs)")
-    add = parser.add_argument_group("fetching").add_argument
+    parser = command_parser("download", "-o DIR [options]", description, "urls.txt -o fetched/", inputs)
+    add_bundle_output(parser, "DIR", "a new folder")
+    add = parser.section("fetching")
+    add("--column", metavar="COL", help="of a table, the one with the URL (default: url)")
     add("--deadline", type=float, metavar="SECONDS", help="for each URL, with its retries (default: 30)")
     add("--url-retries", type=int, metavar="N", help="after a broken connection or a busy server (default: 2)")
     add("--per-host", type=int, metavar="N", help="requests to one host at once (default: 4)")
     add("--connections", type=int, metavar="N", help="requests at once in each task (default: 32)")
     add("--allow", action="append", metavar="NETWORK", help="private addresses to permit, such as 10.0.0.0/8")
-    given = parse(parser, arguments)
+    add_options(parser, *INPUT_FORMAT)
+    add_options(parser, "--partitions", help="tasks, which each make a bundle (default: by the number of URLs)")
+    add_common_options(parser)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    given = parser().parse_intermixed_args(arguments)
     if bundle_named(given.output):
         raise UsageError("a download makes a folder of bundles; name that, and join them with `mapfold images pack`")
     options = {name: getattr(given, name) for name in _PASSED_ON if getattr(given, name) is not None}
     with running(given):
         urls: Dataset[object] = Dataset(Read(input_source(given.inputs, given)))
         result = download(urls, given.output, given.overwrite, format=bundle_format(given, convert=True), **options)
-    report(given, result)
+    tell(given, summary(result))
     if failed := result.counters[FAILED]:
         lists = shlex.quote(f"{(result.path or '').rstrip('/')}/*{FAILURES}")
         advice = f"The reasons are in {lists}, which this command also takes as input."
         if not result.counters[DOWNLOADED]:
             raise InputError(f"no URL gave an image. {advice}")
         log_line(f"mapfold: {failed:,} of {failed + result.counters[DOWNLOADED]:,} URLs failed. {advice}")
+    return 0

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from mapfold.cli.images.options import image_parser, images_of, is_culled, parse, report, running
+from mapfold.cli.images.options import add_common_options, image_parser, images_of, is_culled
+from mapfold.cli.options import add_options
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import running
+from mapfold.cli.summary import summary, tell
 from mapfold.dataset import Dataset
 from mapfold.driver.events import JobResult
 from mapfold.errors import UsageError
@@ -13,16 +17,24 @@ from mapfold.sources import from_items
 from mapfold.storage.listing import folders_among
 
 
-def main(arguments: list[str]) -> None:
-    parser = image_parser("extract", "Write images as files, byte for byte.", "photos.hib -o photos-again/")
-    add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", required=True, metavar="DIR", help="a new folder")
+def parser() -> Parser:
+    parser = image_parser(
+        "extract", "-o DIR [options]", "Write images as files, byte for byte.", "photos.hib -o photos-again/"
+    )
+    add_options(parser, "--output", required=True)
+    add = parser.section("culling")
     add("--number", type=int, action="append", metavar="N", help="only this image of one bundle, counting from 1")
-    given = parse(parser, arguments)
+    add_common_options(parser)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    given = parser().parse_intermixed_args(arguments)
     with running(given):
         images = from_items(numbered(given, given.number)) if given.number else images_of(given)
         result = write_files(images, given)
-    report(given, result)
+    tell(given, summary(result))
+    return 0
 
 
 def write_files(images: Dataset[Image], given: argparse.Namespace) -> JobResult:

@@ -10,20 +10,27 @@ import sys
 from typing import Any
 
 from mapfold.cli.images.extract import numbered
-from mapfold.cli.images.options import bundle_named, image_parser, images_of, is_culled, parse, running
+from mapfold.cli.images.options import add_common_options, bundle_named, image_parser, images_of, is_culled
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import running
 from mapfold.formats.jsonl import JsonOutput
 from mapfold.images import Bundle
 from mapfold.images.describing import Tallying, described, tallied
 from mapfold.sizes import format_size
 
 
-def main(arguments: list[str]) -> None:
-    parser = image_parser("info", "Describe images, without decoding any.", "photos.hib --number 3")
+def parser() -> Parser:
+    parser = image_parser("info", "[options]", "Describe images, without decoding any.", "photos.hib --number 3")
     add = parser.add_argument_group("instead of a summary").add_mutually_exclusive_group().add_argument
     add("--count", action="store_true", help="print the number of images, from the index if there is one")
     add("--list", action="store_true", help="print each image's header as a line of JSON")
     add("--number", type=int, metavar="N", help="print the header and EXIF of this image, counting from 1")
-    given = parse(parser, arguments)
+    add_common_options(parser)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    given = parser().parse_intermixed_args(arguments)
     if given.number is not None:
         (image,) = numbered(given, [given.number])
         print(json.dumps({**described(image), "exif": image.header.exif}, indent=2, default=_hex))
@@ -45,6 +52,7 @@ def main(arguments: list[str]) -> None:
             print(f"{format:<7}{count:>12,}{format_size(size):>11}   {width:<17}{height}")
         count, size = (sum(tally[field] for _, tally in tallies) for field in (0, 1))
         print(f"{'all':<7}{count:>12,}{format_size(size):>11}")
+    return 0
 
 
 def _index_tells(given: argparse.Namespace) -> bool:

@@ -1,66 +1,60 @@
-"""What the image commands share: their input, its culling, the bundle they write and the engine that runs them."""
+"""What the image commands share: their input, its culling and the bundle that they write."""
 
 from __future__ import annotations
 
 import argparse
-from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
 from mapfold.cli.conversion import setting
-from mapfold.cli.options import add_engine_options, engine_keywords
-from mapfold.cli.running import command_engine
-from mapfold.cli.summary import summary
+from mapfold.cli.options import ENGINE, add_inputs, add_options
+from mapfold.cli.parser import Parser
 from mapfold.dataset import Dataset
 from mapfold.driver.events import JobResult
-from mapfold.engine import Engine
 from mapfold.errors import UsageError
 from mapfold.formats import registry
 from mapfold.formats.output import OutputFormat
 from mapfold.images import HibOutput, Image, WebDatasetOutput
 from mapfold.images.contents import MAX_FILE_SIZE, MAX_PIXELS
 from mapfold.images.culling import Unwanted
-from mapfold.log import log_line
 from mapfold.sources import read_images
 
 BUNDLES = ("hib", "webdataset")
 _OTHER_ARCHIVES = (".zip", ".tgz", ".7z")
 
 
-def command_parser(command: str, description: str, example: str, inputs: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"mapfold images {command}",
-        usage=f"mapfold images {command} INPUT... [options]",
-        description=description,
-        epilog=f"example:\n  mapfold images {command} {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    add = parser.add_argument
-    add("inputs", metavar="INPUT", nargs="+", help=inputs)
-    add("-q", "--quiet", action="store_true", help="show no progress and no summary")
-    add = parser.add_argument_group("limits").add_argument
-    add("--max-pixels", type=int, default=MAX_PIXELS, metavar="N", help=f"of one image (default: {MAX_PIXELS})")
-    add("--max-file-size", default=MAX_FILE_SIZE, metavar="SIZE", help="of one image (default: 64MB)")
-    add("--limit", type=int, metavar="N", help="read only the first N records, for a trial run")
-    add("--split-size", metavar="SIZE", help="input for each map task (default: by the input's size)")
+def command_parser(command: str, usage: str, description: str, example: str, inputs: str) -> Parser:
+    command = f"images {command}"
+    parser = Parser(command, f"INPUT... {usage}", description, f"mapfold {command} {example}")
+    add_inputs(parser, inputs)
     return parser
 
 
-def image_parser(command: str, description: str, example: str) -> argparse.ArgumentParser:
-    parser = command_parser(command, description, example, "a .hib, a .tar, an image file, a folder or a glob")
-    add = parser.add_argument_group("culling").add_argument
+def image_parser(command: str, usage: str, description: str, example: str) -> Parser:
+    parser = command_parser(command, usage, description, example, "a .hib, a .tar, an image file, a folder or a glob")
+    add = parser.section("culling")
     add("--min-side", type=int, default=0, metavar="PIXELS", help="keep images at least this wide and high")
     add("--where", type=setting, action="append", metavar="KEY=VALUE", help="keep images with this metadata")
     return parser
 
 
-def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
-    add_engine_options(parser)
-    given = parser.parse_intermixed_args(arguments)
-    if "output_format" in given and given.output.lower().endswith(_OTHER_ARCHIVES):
-        raise UsageError(f"a bundle is called NAME.hib or NAME.tar, and {given.output} would be a folder")
-    return given
+def add_common_options(parser: Parser) -> None:
+    add = parser.section("image limits")
+    add("--max-pixels", type=int, default=MAX_PIXELS, metavar="N", help=f"of one image (default: {MAX_PIXELS})")
+    add("--max-file-size", default=MAX_FILE_SIZE, metavar="SIZE", help="of one image (default: 64MB)")
+    add_options(parser, "--quiet", "--limit", "--split-size", *ENGINE)
+
+
+def add_bundle_output(parser: Parser, metavar: str, help: str, formats: tuple[str, ...] = BUNDLES) -> None:
+    add_options(parser, "--output", required=True, metavar=metavar, type=_bundle_or_folder, help=help)
+    help = f"for a folder: {', '.join(formats)} (default: {formats[-1]})"
+    add_options(parser, "--output-format", choices=formats, help=help)
+    add_options(parser, "--overwrite")
+
+
+def _bundle_or_folder(path: str) -> str:
+    if path.lower().endswith(_OTHER_ARCHIVES):
+        raise UsageError(f"a bundle is called NAME.hib or NAME.tar, and {path} would be a folder")
+    return path
 
 
 def images_of(given: argparse.Namespace) -> Dataset[Image]:
@@ -70,15 +64,6 @@ def images_of(given: argparse.Namespace) -> Dataset[Image]:
 
 def is_culled(given: argparse.Namespace) -> bool:
     return bool(given.min_side or given.where)
-
-
-def add_output(parser: argparse.ArgumentParser, help: str, formats: tuple[str, ...] = BUNDLES) -> Any:
-    """Returns the group's `add_argument`."""
-    add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", required=True, metavar="PATH", help=help)
-    add("--output-format", choices=formats, help=f"for a folder (default: {formats[-1]})")
-    add("--overwrite", action="store_true", help="replace earlier bundles, once the new ones are complete")
-    return add
 
 
 def bundle_named(path: str) -> str | None:
@@ -95,12 +80,3 @@ def write_bundles(images: Dataset[Image], given: argparse.Namespace, convert: bo
     write = partial(images.write, given.output, bundle_format(given, convert), given.overwrite)
     result: JobResult = write(single_file=bundle_named(given.output) is not None)
     return result
-
-
-def running(given: argparse.Namespace) -> AbstractContextManager[Engine]:
-    return command_engine(given, engine_keywords(given))
-
-
-def report(given: argparse.Namespace, result: JobResult) -> None:
-    if not given.quiet:
-        log_line(summary(result))

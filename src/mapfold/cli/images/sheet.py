@@ -5,30 +5,40 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from mapfold.cli.images.options import image_parser, images_of, parse, running
+from mapfold.cli.images.options import add_common_options, image_parser, images_of
+from mapfold.cli.options import add_options
+from mapfold.cli.parser import Parser
+from mapfold.cli.running import running
+from mapfold.cli.summary import tell
 from mapfold.errors import InputError, UsageError
 from mapfold.extras import require
 from mapfold.images import Image
 from mapfold.images.kinds import has_image_suffix
 from mapfold.images.options import size_pair
-from mapfold.log import log_line
 from mapfold.plan.endings import Target
+from mapfold.report.markup import amount
 from mapfold.settings import whole_number
 from mapfold.storage.outputs import output_at
 from mapfold.storage.writing import PartFile
 from mapfold.task.program import KeepRecords
 
 
-def main(arguments: list[str]) -> None:
-    parser = image_parser("sheet", "Draw images side by side, with their names.", "photos.hib -o sheet.png")
-    add = parser.add_argument_group("output").add_argument
-    add("-o", "--output", required=True, metavar="FILE", help="a .png, .jpg or .webp file")
-    add("--overwrite", action="store_true", help="replace that file")
+def parser() -> Parser:
+    description = "Draw images side by side, with their names."
+    parser = image_parser("sheet", "-o FILE [options]", description, "photos.hib -o sheet.png")
+    add_options(parser, "--output", required=True, metavar="FILE", help="a new .png, .jpg or .webp file")
+    add_options(parser, "--overwrite")
+    add = parser.section("sheet")
     add("--tiles", type=int, default=48, metavar="N", help="draw the first N images (default: 48)")
-    add("--sample", type=float, metavar="FRACTION", help="choose among this random share of the images")
-    add("--size", type=int, default=160, metavar="N", help="of each tile, in pixels (default: 160)")
-    add("--columns", type=int, metavar="N", help="(default: enough for a wide sheet)")
-    given = parse(parser, arguments)
+    add("--sample", type=float, metavar="SHARE", help="choose among this random share of the images, as 0.05")
+    add("--size", type=int, default=160, metavar="PIXELS", help="of each tile (default: 160)")
+    add("--columns", type=int, metavar="N", help="tiles in a row (default: enough for a wide sheet)")
+    add_common_options(parser)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    given = parser().parse_intermixed_args(arguments)
     if not has_image_suffix(given.output):
         raise UsageError(f"the sheet is a picture, so name it like sheet.png, not {given.output}")
     drawing = require("mapfold.images.sheet", "images")
@@ -50,5 +60,5 @@ def main(arguments: list[str]) -> None:
         output.commit([file.finish()], {})
     finally:
         output.close(keep_staged=False)
-    if not given.quiet:
-        log_line(f"Drew {len(tiles):,} image{'s' * (len(tiles) > 1)} in {output.name}")
+    tell(given, f"Drew {amount(len(tiles), 'image')} in {output.name}")
+    return 0

@@ -1,0 +1,13 @@
+"""Writes docs/commands.md and docs/api.md from the source. Run it as `python scripts/reference [FOLDER]`."""
+
+import sys
+from pathlib import Path
+
+import api
+import commands
+
+NOTICE = "<!-- Written by `python scripts/reference`. Edit the source, and run that again. -->\n\n"
+
+folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).resolve().parents[2] / "docs"
+for name, blocks in {"commands.md": commands.page(), "api.md": api.page()}.items():
+    (folder / name).write_text(NOTICE + "\n\n".join(filter(None, blocks)) + "\n", encoding="utf-8")

@@ -1,0 +1,66 @@
+"""The parser that every command starts from."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+
+
+class Parser(argparse.ArgumentParser):
+    """Each command's module has a `parser()` that returns one, from which docs/commands.md is also written.
+
+    Args:
+        command: What follows `mapfold`, such as "cube query".
+        usage: What follows the command.
+        commands: Its sub-commands, with a few words on each.
+        notes: A block of text that stands above the example.
+    """
+
+    def __init__(
+        self,
+        command: str,
+        usage: str,
+        description: str,
+        example: str,
+        *,
+        commands: Mapping[str, str] | None = None,
+        notes: str = "",
+        add_help: bool = True,
+    ) -> None:
+        prog = f"mapfold {command}".rstrip()
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(prog, f"{prog} {usage}", formatter_class=formatter, allow_abbrev=False, add_help=False)
+        self.purpose, self.examples, self.notes = description, [example], notes
+        self.commands = commands or {}
+        self._sections: dict[str, argparse._ArgumentGroup] = {}
+        if add_help:
+            self.add_argument("-h", "--help", action="help", help="show this help")
+
+    def section(self, title: str) -> Callable[..., argparse.Action]:
+        """The `add_argument` of the options under this title. Sections are shown in the order of their first use."""
+        if title not in self._sections:
+            self._sections[title] = self.add_argument_group(title)
+        return self._sections[title].add_argument
+
+    def format_help(self) -> str:
+        width = max(map(len, self.commands), default=0)
+        listed = [f"{name:<{width}}  {summary}" for name, summary in self.commands.items()]
+        self.description = _paragraphs(self.purpose, _block("commands", listed))
+        self.epilog = _paragraphs(self.notes, _block("example", self.examples))
+        return super().format_help()
+
+
+def choosing_parser(command: str, description: str, example: str, commands: Mapping[str, str]) -> Parser:
+    """For a command that does nothing itself."""
+    parser = Parser(command, "COMMAND ...", description, example, commands=commands)
+    parser.add_argument("command", metavar="COMMAND", choices=list(commands), help="each has its own --help")
+    return parser
+
+
+def _block(title: str, lines: Sequence[str]) -> str:
+    return f"{title}:\n" + textwrap.indent("\n".join(lines), "  ") if lines else ""
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
