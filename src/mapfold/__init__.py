@@ -1,10 +1,10 @@
 """MapReduce for Python: two plain functions, every core, more data than memory."""
 
-from importlib import import_module
+from typing import TYPE_CHECKING
 
+from mapfold.extras import lazy_exports
 from mapfold.version import VERSION as __version__
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mapfold.aggregators import (
         Aggregator,
@@ -145,8 +145,7 @@ __all__ = [
     "write_named",
 ]
 
-# Names load on first use, so that a worker never imports the driver. Lighter modules come first.
-_MODULES = (
+_BASE = (
     "errors",
     "task.context",
     "task.counters",
@@ -166,23 +165,8 @@ _MODULES = (
     "snapshots.estimates",
     "snapshots.taking",
     "growing.updating",
-    "tables.table",
-    "tables.opening",
-    "tables.querying.queries",
-    "cube.measures",
-    "cube.stored",
-    "cube.building",
 )
+_TABLES = ("tables.table", "tables.opening", "tables.querying.queries", "cube.measures", "cube.stored", "cube.building")
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        for module in _MODULES if name in __all__ else ():
-            found = getattr(import_module(f"mapfold.{module}"), name, None)
-            if getattr(found, "__module__", "").startswith(f"mapfold.{module}"):
-                globals()[name] = found
-                return found
-        raise AttributeError(f"module 'mapfold' has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return __all__
+    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(_BASE) | dict.fromkeys(_TABLES, "tables"))

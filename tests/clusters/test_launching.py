@@ -135,7 +135,10 @@ def test_a_ray_address_joins_that_cluster_and_leaves_it_running(ray_cluster, pro
 
 def test_ray_job_submit_ships_an_environment(ray_cluster, project, tmp_path):
     install_into(project / "libs")
-    variables = ray_cluster.variables | {"DASHBOARD": f"http://{ray_cluster.cluster.webui_url}", "SHARED": str(tmp_path)}
+    variables = ray_cluster.variables | {
+        "DASHBOARD": f"http://{ray_cluster.cluster.webui_url}",
+        "SHARED": str(tmp_path),
+    }
     run_page(PAGE, project, leave_out=["pip install", "wordcount.py", "venv"], environment=variables)
     assert all("/runtime_resources/working_dir_files/" in path for path in installations_used(tmp_path / "out"))
 

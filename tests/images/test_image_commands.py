@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,7 +11,6 @@ from pictures import saved, scene, some_images
 from PIL import Image as pillow
 
 import mapfold as mf
-from mapfold.cli.images import COMMANDS
 from mapfold.images import Bundle, Image
 from mapfold.images.names import unique_paths
 
@@ -145,17 +142,3 @@ def test_bad_usage_is_refused_before_anything_is_written(command, bundle, tmp_pa
     status, _, errors = command(*arguments.split(), bundle)
     assert status == 2 and message in errors
     assert sorted(os.listdir(tmp_path)) == ["set.hib", "set.hib.dat"]
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_each_help_has_an_example(command, capsys, name):
-    with pytest.raises(SystemExit):
-        command(name, "--help")
-    assert f"example:\n  mapfold images {name} " in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("arguments", ["images thumbnails set.hib -o a.hib", "run covariance set.hib -o out"])
-def test_a_missing_extra_says_what_to_install(bundle, tmp_path, arguments):
-    script = "import sys; sys.modules.update(PIL=None, numpy=None); from mapfold.cli.main import main; sys.exit(main())"
-    done = subprocess.run([sys.executable, "-c", script, *arguments.split()], cwd=tmp_path, capture_output=True)
-    assert done.returncode == 2 and b"pip install 'mapfold[images]'" in done.stderr

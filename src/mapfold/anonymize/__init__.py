@@ -1,8 +1,9 @@
 """Releases a table of personal data so that it meets privacy models, and measures the risks of any table."""
 
-from importlib import import_module
+from typing import TYPE_CHECKING
 
-TYPE_CHECKING = False
+from mapfold.extras import lazy_exports
+
 if TYPE_CHECKING:
     from mapfold.anonymize.auditing import audit
     from mapfold.anonymize.errors import UnmetRequest
@@ -13,11 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Audit", "Release", "UnmetRequest", "add", "anonymize", "audit", "export_hierarchies", "read_settings"]
 
-if not TYPE_CHECKING:
+_MODULES = ("errors", "results", "spec", "auditing", "publishing", "growing")
 
-    def __getattr__(name: str) -> object:
-        """Names load on first use, so that a worker never imports the driver."""
-        for module in ("errors", "results", "spec", "auditing", "publishing", "growing") if name in __all__ else ():
-            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-                return found
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(_MODULES, "tables"))

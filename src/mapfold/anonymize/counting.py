@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from mapfold.extras import require
+import numpy as np
+from numpy.typing import NDArray
+
 from mapfold.tables.arrow import Array, RecordBatch, Schema, pa
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    Vector = NDArray[Any]
-else:
-    np, Vector = require("numpy", "tables"), Any
+Vector = NDArray[Any]
 
 TASK_ROWS = 400_000  # The most coded rows that one task works on at once.
 _DENSE_FACTOR = 16  # Marking a table of all possible keys beats sorting, until it is this much larger than the keys.

@@ -36,7 +36,9 @@ def summary(result: JobResult) -> str:
         return amount(counters[name], noun)
 
     def volume(records: str, size: str) -> str:
-        return f"{counted(records, 'record')}, {format_size(counters[size])}"
+        """A database has no size to tell."""
+        is_known = counters[size] or not counters[records]
+        return counted(records, "record") + (f", {format_size(counters[size])}" if is_known else "")
 
     rows = [("read", f"{volume('map.records_in', 'map.bytes_in')}, in {counted('map.tasks', 'task')}")]
     read, kept = counters["incremental.bytes_read"], counters["incremental.bytes_kept"]

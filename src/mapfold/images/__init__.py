@@ -1,6 +1,9 @@
 """Image collections: bundles, lazily decoded images, and the jobs that go with them. Start with `read_images`."""
 
-TYPE_CHECKING = False
+from typing import TYPE_CHECKING
+
+from mapfold.extras import lazy_exports
+
 if TYPE_CHECKING:
     from mapfold.images.batching import PixelBatch, batches
     from mapfold.images.bundle import Bundle
@@ -27,29 +30,8 @@ __all__ = [
     "perceptual_hash",
 ]
 
-# Names load on first use, so that a job that only moves or shrinks images never imports NumPy.
-_MODULES = {
-    "Bundle": "bundle",
-    "Header": "header",
-    "HibOutput": "hib",
-    "Image": "image",
-    "PixelBatch": "batching",
-    "WebDatasetOutput": "shard",
-    "batches": "batching",
-    "contact_sheet": "sheet",
-    "download": "downloading",
-    "extract": "extracting",
-    "perceptual_hash": "hashing",
-}
+# A job that only moves or shrinks images never imports NumPy, which `batching` and `hashing` do.
+_MODULES = ("header", "image", "hib", "shard", "bundle", "extracting", "downloading", "sheet", "batching", "hashing")
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from mapfold.extras import require
-
-        return getattr(require(f"{__name__}.{_MODULES[name]}", "images"), name)
-
-    def __dir__() -> list[str]:
-        return __all__
+    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(_MODULES, "images"))

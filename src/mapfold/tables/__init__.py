@@ -1,8 +1,9 @@
 """Tables: Arrow batches as records, with DuckDB for a task's local work."""
 
-from importlib import import_module
+from typing import TYPE_CHECKING
 
-TYPE_CHECKING = False
+from mapfold.extras import lazy_exports
+
 if TYPE_CHECKING:
     from mapfold.tables.duck import Spool, connect, quote
     from mapfold.tables.lookup import Lookup
@@ -25,14 +26,7 @@ __all__ = [
     "read_table",
 ]
 
-# Apart, so that a job on CSV need not import Parquet.
-_MODULES = {"Lookup": ["lookup"], "Manifest": ["manifest"], "read_manifest": ["manifest"]}
+_MODULES = ("duck", "table", "opening", "manifest", "lookup")
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        """Names load on first use, so that a worker never imports the driver."""
-        for module in _MODULES.get(name, ("duck", "table", "opening")) if name in __all__ else ():
-            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-                return found
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(_MODULES, "tables"))

@@ -50,7 +50,7 @@ def main(arguments: list[str]) -> int:
         parser().error("name a folder for the cube with -o, or see its plan with --explain")
 
     with running(given):
-        from mapfold.cube.building import Cube
+        from mapfold import Cube
 
         names = ("min_count", "rollup", "group_by", "method", "max_cells", "fragment_size")
         options = {name: value for name in names if (value := getattr(given, name)) is not None}

@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
     given = parser().parse_intermixed_args(arguments)
     destination = Destination(given, default_format="csv" if given.output in (None, "-") else "parquet")
 
-    from mapfold.cube.stored import read_cube
+    from mapfold import read_cube
 
     measures = given.measures and ",".join(given.measures)
     cells = read_cube(given.cube).query(",".join(given.by or ()), given.where, measures).to_arrow()

@@ -29,7 +29,7 @@ def parser() -> Parser:
 def main(arguments: list[str]) -> int:
     given = parser().parse_intermixed_args(arguments)
 
-    from mapfold.cube.stored import read_cube
+    from mapfold import read_cube
 
     choices = {name: getattr(given, name) for name in ("measure", "rows", "columns", "depth")}
     read_cube(given.cube).report(given.output, given.overwrite, dims=given.dims and ",".join(given.dims), **choices)
