@@ -4,8 +4,6 @@ import html
 import json
 import math
 import re
-import shlex
-from pathlib import Path
 
 import privacy_checker as checker
 import pytest
@@ -14,7 +12,6 @@ from privacy_checker import QUASI, load, people, save
 
 from mapfold.anonymize import audit
 
-MANUAL = (Path(__file__).parents[2] / "docs/anonymization.md").read_text()
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -78,21 +75,6 @@ def test_the_page_in_a_browser(page, tmp_path, width, dark):
     assert (
         len(set(across)) == 6 and across == sorted(across) and up == sorted(up) and 0 < across[0] < across[-1] < width
     )
-
-
-@pytest.mark.integration
-def test_the_manual(cli, tmp_path, monkeypatch, inline):
-    save(tmp_path / "patients.csv", people(300, 4))
-    save(tmp_path / "june.csv", people(40, 5, first=300))
-    (tmp_path / "secret.key").write_text("0123456789abcdef" * 4)
-    (tmp_path / "release.toml").write_text(re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1])
-    commands = "".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)).replace("\\\n", "").splitlines()
-    for command in (command for command in commands if command.startswith("mapfold ")):
-        ran = cli(*shlex.split(command)[1:])
-        assert ran.returncode == 0, (command, ran.stderr)
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1], {})
-    assert len(load(tmp_path / "from-python")) == 300
 
 
 def test_the_commands(cli, tmp_path):

@@ -13,6 +13,7 @@ from mapfold.settings import whole_number
 from mapfold.sizes import KB, MB, format_size, parse_size
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import codec_of, open_input
+from mapfold.storage.seekable import SeekableReader
 
 MAX_PIXELS = 128_000_000
 MAX_FILE_SIZE = 64 * MB
@@ -100,30 +101,16 @@ def too_large(name: str, size: int, limits: Limits) -> RecordError:
     )
 
 
-class _Window(io.RawIOBase):
+class _Window(SeekableReader):
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = max(0, offset + (0, self._position, self._contents.length)[whence])
         return self._position
 
-    def readinto(self, buffer: Any) -> int:
-        data = self._next(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def readall(self) -> bytes:
-        return self._next(self._contents.length)
-
-    def _next(self, length: int) -> bytes:
-        data = self._contents.part(self._position, length)
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._contents.part(self._position, self._contents.length if size is None or size < 0 else size)
         self._position += len(data)
         return data

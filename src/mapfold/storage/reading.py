@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from mapfold.errors import DamagedFile, InputError
 from mapfold.sizes import MB
 from mapfold.storage.compression import Codec, Corrupt, codec_for, codec_named
 from mapfold.storage.compression.streams import DecompressedReader, Read, read_ahead
 from mapfold.storage.input_file import InputFile
+from mapfold.storage.seekable import SeekableReader
 from mapfold.storage.urls import is_url
 
 _SAMPLE = 8 * MB
@@ -98,7 +99,7 @@ def _changed(file: InputFile) -> InputError:
     return InputError(f"the input {file.name} changed while the job ran; run the job again once it is complete")
 
 
-class _Listed(io.RawIOBase):
+class _Listed(SeekableReader):
     """Ends at the listed size, and never gives a short read before that."""
 
     def __init__(self, stored: io.RawIOBase, file: InputFile, on_read: Callable[[int], None]) -> None:
@@ -107,12 +108,6 @@ class _Listed(io.RawIOBase):
         self._file = file
         self._on_read = on_read
         self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = self._stored.seek(offset + (0, self._position, self._file.size)[whence])
@@ -130,11 +125,6 @@ class _Listed(io.RawIOBase):
         self._position += wanted
         self._on_read(wanted)
         return data
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
 
     def close(self) -> None:
         self._stored.close()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO, Protocol
 
 from mapfold.sizes import KB, MB
+from mapfold.storage.seekable import SeekableReader
 
 Read = Callable[[int], bytes]  # Gives fewer bytes than asked only at the end.
 
@@ -53,7 +54,7 @@ class CompressedWriter(io.RawIOBase):
         """Data that was abandoned must not be given a valid ending."""
 
 
-class DecompressedReader(io.RawIOBase):
+class DecompressedReader(SeekableReader):
     """Never gives a short read before the end. Seeking decompresses up to the place, afresh if it is far back."""
 
     def __init__(self, open_chunks: Callable[[], Generator[bytes]]) -> None:
@@ -61,12 +62,6 @@ class DecompressedReader(io.RawIOBase):
         self._chunks = open_chunks()
         self._window = b""
         self._window_end = self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_END:
@@ -93,11 +88,6 @@ class DecompressedReader(io.RawIOBase):
             self._position += len(part)
             left -= len(part)
         return b"".join(parts)
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
 
     def close(self) -> None:
         self._chunks.close()
