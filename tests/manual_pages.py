@@ -51,5 +51,5 @@ def run_page(page, folder, *, leave_out=(), then="", environment=None):
         capture_output=True,
         text=True,
     )
-    assert ran.returncode == 0, ran.stderr
+    assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran.stdout

@@ -119,6 +119,7 @@ def ray_cluster():
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, value in RAY_ON_LOOPBACK.items():
             patch.setenv(name, value)
+        patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)  # A submitted job's `python`.
         ray = pytest.importorskip("ray", reason="needs Ray: pip install 'mapfold[integration]'")
         running = RayCluster(_short_folder(stack))
         stack.callback(running.cluster.shutdown)
