@@ -11,6 +11,12 @@ from PIL import Image
 import mapfold as mf
 
 OPTIONAL = "PIL aiohttp duckdb mrjob numpy openpyxl psycopg pyarrow pyspark ray requests s3fs sqlglot"
+HIDE_THE_EXTRAS = f"""
+from importlib.machinery import PathFinder
+
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in {OPTIONAL.split()} else find(name, *more)
+"""
 NEEDS = {
     "run copy a.csv -o out.parquet": "tables",
     "run copy duckdb:///a.csv -I table=a": "tables",
@@ -47,8 +53,7 @@ NEEDS = {
 def python(tmp_path):
     """Runs Python, and any workers that it starts, as though no extra were installed."""
     (site := tmp_path / "site").mkdir()
-    for name in OPTIONAL.split():
-        (site / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    (site / "sitecustomize.py").write_text(HIDE_THE_EXTRAS)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), str(Path(mf.__file__).parents[1])])}
     return lambda *words: subprocess.run(
         [sys.executable, *words], cwd=tmp_path, env=environment, capture_output=True, text=True

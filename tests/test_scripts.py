@@ -7,8 +7,6 @@ from textwrap import dedent
 
 import pytest
 
-import mapfold
-
 
 @pytest.fixture
 def python(tmp_path, scratch):
@@ -107,15 +105,14 @@ def test_warm_workers_see_an_edited_neighbour_module(python, tmp_path):
 
 
 def test_mapfold_loads_no_heavy_library_until_it_is_needed(python):
-    light = set(mapfold.__all__) - {"Cube", "Measure", "Table", "read_cube", "read_table", "sql"}
-    assert python(f"""
+    assert python("""
         import sys
         import mapfold as mf
 
         print(sorted(name for name in sys.modules if name.startswith("mapfold")))
-        for name in {light}:
+        for name in set(mf.__all__) - {"Cube", "Measure", "Table", "read_cube", "read_table", "sql"}:
             getattr(mf, name)
         mf.from_items([(1, 2)]).fold(mf.Sum()).collect()
-        heavy = "numpy", "pandas", "pyarrow", "duckdb", "PIL", "ray", "pyspark", "fsspec", "rich", "mrjob"
-        print(sys.modules.keys() & heavy)
-    """) == ["['mapfold', 'mapfold.errors', 'mapfold.extras', 'mapfold.version']", "set()"]
+        heavy = {"numpy", "pandas", "pyarrow", "duckdb", "PIL", "ray", "pyspark", "fsspec", "rich", "mrjob"}
+        print(heavy & sys.modules.keys())
+    """) == ["['mapfold', 'mapfold.version']", "set()"]

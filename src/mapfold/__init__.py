@@ -1,10 +1,8 @@
 """MapReduce for Python: two plain functions, every core, more data than memory."""
 
-from typing import TYPE_CHECKING
-
-from mapfold.extras import lazy_exports
 from mapfold.version import VERSION as __version__
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mapfold.aggregators import (
         Aggregator,
@@ -145,7 +143,8 @@ __all__ = [
     "write_named",
 ]
 
-_BASE = (
+# Names load on first use, so that a worker never imports the driver. Lighter modules come first.
+_MODULES = (
     "errors",
     "task.context",
     "task.counters",
@@ -166,7 +165,30 @@ _BASE = (
     "snapshots.taking",
     "growing.updating",
 )
-_TABLES = ("tables.table", "tables.opening", "tables.querying.queries", "cube.measures", "cube.stored", "cube.building")
+_NEED_TABLES = {
+    "Cube": "cube.building",
+    "Measure": "cube.measures",
+    "Table": "tables.table",
+    "read_cube": "cube.stored",
+    "read_table": "tables.opening",
+    "sql": "tables.querying.queries",
+}
 
 if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(_BASE) | dict.fromkeys(_TABLES, "tables"))
+    _NAMES = globals().pop("__all__")
+
+    def __getattr__(name: str) -> object:
+        from mapfold.extras import find_export
+
+        if name == "__all__":
+            return __dir__()
+        if name in _NEED_TABLES:
+            return find_export(__name__, name, [_NEED_TABLES[name]], "tables")
+        return find_export(__name__, name, _MODULES if name in _NAMES else ())
+
+    def __dir__() -> list[str]:
+        """Leaves out what is not installed, or `import *` and `help` would fail on it."""
+        from importlib.util import find_spec
+
+        has_tables = all(map(find_spec, ("duckdb", "numpy", "pyarrow", "sqlglot")))
+        return [name for name in _NAMES if has_tables or name not in _NEED_TABLES]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from mapfold.extras import lazy_exports
+from mapfold.extras import find_export
 
 if TYPE_CHECKING:
     from mapfold.anonymize.auditing import audit
@@ -17,4 +17,9 @@ __all__ = ["Audit", "Release", "UnmetRequest", "add", "anonymize", "audit", "exp
 _MODULES = ("errors", "results", "spec", "auditing", "publishing", "growing")
 
 if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(_MODULES, "tables"))
+
+    def __getattr__(name: str) -> object:
+        return find_export(__name__, name, _MODULES if name in __all__ else (), "tables")
+
+    def __dir__() -> list[str]:
+        return __all__

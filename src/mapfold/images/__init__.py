@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from mapfold.extras import lazy_exports
+from mapfold.extras import find_export
 
 if TYPE_CHECKING:
     from mapfold.images.batching import PixelBatch, batches
@@ -30,8 +30,25 @@ __all__ = [
     "perceptual_hash",
 ]
 
-# A job that only moves or shrinks images never imports NumPy, which `batching` and `hashing` do.
-_MODULES = ("header", "image", "hib", "shard", "bundle", "extracting", "downloading", "sheet", "batching", "hashing")
+# Names load on first use, so that a job that only moves or shrinks images never imports NumPy.
+_MODULES = {
+    "Bundle": "bundle",
+    "Header": "header",
+    "HibOutput": "hib",
+    "Image": "image",
+    "PixelBatch": "batching",
+    "WebDatasetOutput": "shard",
+    "batches": "batching",
+    "contact_sheet": "sheet",
+    "download": "downloading",
+    "extract": "extracting",
+    "perceptual_hash": "hashing",
+}
 
 if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(_MODULES, "images"))
+
+    def __getattr__(name: str) -> object:
+        return find_export(__name__, name, [_MODULES[name]] if name in _MODULES else (), "images")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from mapfold.extras import lazy_exports
+from mapfold.extras import find_export
 
 if TYPE_CHECKING:
     from mapfold.tables.duck import Spool, connect, quote
@@ -26,7 +26,14 @@ __all__ = [
     "read_table",
 ]
 
-_MODULES = ("duck", "table", "opening", "manifest", "lookup")
+# Apart, so that a job on CSV need not import Parquet.
+_MODULES = {"Lookup": ["lookup"], "Manifest": ["manifest"], "read_manifest": ["manifest"]}
 
 if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(_MODULES, "tables"))
+
+    def __getattr__(name: str) -> object:
+        modules = _MODULES.get(name, ("duck", "table", "opening")) if name in __all__ else ()
+        return find_export(__name__, name, modules, "tables")
+
+    def __dir__() -> list[str]:
+        return __all__
