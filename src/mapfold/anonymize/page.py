@@ -10,8 +10,9 @@ from typing import Any
 
 from mapfold.anonymize.results import Audit, Findings, mean_loss
 from mapfold.anonymize.wording import Figure, figures, share
-from mapfold.report.markup import Markup, amount, meter, note, table, tag
+from mapfold.report.markup import Markup, meter, note, table, tag
 from mapfold.report.page import document, tiles
+from mapfold.sizes import amount
 from mapfold.storage.scratch import writing
 from mapfold.version import VERSION
 

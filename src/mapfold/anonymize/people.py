@@ -13,7 +13,7 @@ from mapfold.anonymize import measuring
 from mapfold.anonymize.errors import UnmetRequest
 from mapfold.anonymize.models import Models
 from mapfold.anonymize.spec import Spec
-from mapfold.report.markup import amount
+from mapfold.sizes import amount
 
 _RISK = "A person with several rows counts several times towards k"
 

@@ -21,6 +21,7 @@ from mapfold.anonymize.models import Distribution, Models
 from mapfold.anonymize.source import Source
 from mapfold.anonymize.spec import PathName, Spec
 from mapfold.anonymize.survey import Survey, first_place
+from mapfold.sizes import amount
 from mapfold.tables.arrow import RecordBatch, pa
 
 
@@ -118,7 +119,7 @@ class Prepared:
                 distinct = len(set(codes.tolist()))
                 raise UnmetRequest(
                     f"even as one group, {rows} does not meet {' or '.join(unmet)} in the column {book.name!r}, "
-                    f"which has {distinct:,} different value{'s' * (distinct != 1)}"
+                    f"which has {amount(distinct, 'different value')}"
                 )
 
     def _codebook(self, source: Source, name: str, domain: Domain) -> Codebook:
@@ -128,7 +129,7 @@ class Prepared:
             place = None if with_lines is None else first_place(with_lines, name, strays)
             expected = "in its hierarchy" if domain.kind == "category" else f"a {domain.kind}, as its earlier ones were"
             raise mf.InputError(
-                f"in {count:,} row{'s' * (count != 1)}, the column {name!r} has a value that is not {expected}"
+                f"in {amount(count, 'row')}, the column {name!r} has a value that is not {expected}"
                 + (f"; the first is at {place}" if place else "")
             )
         return Codebook.of(name, codes)

@@ -20,6 +20,7 @@ from mapfold.anonymize.results import Release, mean_loss
 from mapfold.anonymize.search import Outcome
 from mapfold.anonymize.source import Source
 from mapfold.anonymize.spec import LOCAL_METHODS, PathName
+from mapfold.sizes import amount
 from mapfold.tables.arrow import RecordBatch
 
 _PLOTTED_KS = (2, 5, 10, 25, 50, 100)
@@ -27,7 +28,7 @@ _PLOTTED_KS = (2, 5, 10, 25, 50, 100)
 
 def require_rows(count: int, k: int, rows: str) -> None:
     if count < k:
-        raise UnmetRequest(f"{rows} has {count:,} row{'s' * (count != 1)}, fewer than k = {k}")
+        raise UnmetRequest(f"{rows} has {amount(count, 'row')}, fewer than k = {k}")
 
 
 def labelled(prepared: Prepared, models: Models, start: Cuts | None = None) -> tuple[mf.Table, Outcome | None]:

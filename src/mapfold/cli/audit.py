@@ -7,7 +7,7 @@ from mapfold.anonymize.wording import figures
 from mapfold.cli import privacy
 from mapfold.cli.parser import Parser
 from mapfold.log import log_line
-from mapfold.report.markup import amount
+from mapfold.sizes import amount
 
 
 def parser() -> Parser:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from mapfold.dataset import Dataset
 from mapfold.kernel.misuse import preview
+from mapfold.sizes import amount
 from mapfold.snapshots.taking import Snapshot, take_snapshots
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ def with_snapshots(dataset: Dataset[Any], action: Callable[[Dataset[Any]], T], l
 
 
 def _describe(snapshot: Snapshot) -> str:
-    splits = f"{snapshot.splits:,} split{'s' * (snapshot.splits != 1)}"
+    splits = amount(snapshot.splits, "split")
     lines = [f"Snapshot of {snapshot.share:.1%} of the input ({splits}); not the final result"]
     lines += _shortened([f"  {preview(record)}" for record in snapshot.records])
     if snapshot.estimates:

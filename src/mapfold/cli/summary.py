@@ -7,8 +7,7 @@ from collections.abc import Mapping
 
 from mapfold.driver.events import JobResult
 from mapfold.log import log_line
-from mapfold.report.markup import amount
-from mapfold.sizes import format_size
+from mapfold.sizes import amount, format_size
 from mapfold.task.counters import BUILT_IN
 
 _MOST_COUNTERS = 50

@@ -20,7 +20,7 @@ from mapfold.formats.files import FileSource
 from mapfold.growing.watching import Sizes, Thresholds, Watch
 from mapfold.log import log_line
 from mapfold.plan import logical
-from mapfold.sizes import parse_size
+from mapfold.sizes import amount, parse_size
 
 
 def parser() -> Parser:
@@ -75,7 +75,7 @@ def main(arguments: list[str]) -> int:
                 given.overwrite = True
                 tell(given, summary(result), detail("held", f"{watch.worker_seconds:,.1f} worker-seconds so far"))
         finally:
-            log_line(f"Held {watch.worker_seconds:,.1f} worker-seconds for {watch.runs:,} run{'s' * (watch.runs != 1)}")
+            log_line(f"Held {watch.worker_seconds:,.1f} worker-seconds for {amount(watch.runs, 'run')}")
     return 0
 
 

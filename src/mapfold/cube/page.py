@@ -13,7 +13,8 @@ from mapfold.cube.arrays import np
 from mapfold.cube.lattice import Names
 from mapfold.cube.surprises import Findings, Search, Surprise, spread
 from mapfold.errors import OutputError, UsageError
-from mapfold.report.markup import Markup, amount, meter, note, table, tag
+from mapfold.report.markup import Markup, meter, note, table, tag
+from mapfold.sizes import amount
 from mapfold.storage.scratch import writing
 
 _MOST_SURPRISES, _MOST_ROWS, _MOST_COLUMNS = 15, 40, 24

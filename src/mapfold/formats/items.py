@@ -11,6 +11,7 @@ from mapfold.errors import UsageError
 from mapfold.formats.base import Batch, Piece, Source, SplitOptions, Splits, default_split_size
 from mapfold.kernel.native import decode_values, encode_values
 from mapfold.kernel.pickling import naming_classes
+from mapfold.sizes import amount
 
 _BATCH = 1024
 _ITEM_SIZE = 8  # What a number in a range is taken to weigh.
@@ -47,7 +48,7 @@ class ItemSource(Source):
             self._items = items if isinstance(items, range) else [encode_values((item,)) for item in items]
 
     def describe(self) -> str:
-        return f"read {len(self._items):,} item{'s' * (len(self._items) != 1)}"
+        return f"read {amount(len(self._items), 'item')}"
 
     def split(self, options: SplitOptions) -> Splits:
         count = len(self._items)

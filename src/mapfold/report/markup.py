@@ -69,10 +69,6 @@ def stage_label(stage: int) -> Markup:
     return swatch(stage_colour(stage), f"Stage {stage}")
 
 
-def amount(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.3g} ms"

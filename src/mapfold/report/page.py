@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import Any
 
-from mapfold.report.markup import Markup, amount, duration, meter, note, stage_label, swatch, table, tag
+from mapfold.report.markup import Markup, duration, meter, note, stage_label, swatch, table, tag
 from mapfold.report.skew import skew
 from mapfold.report.timeline import timeline
-from mapfold.sizes import format_size
+from mapfold.sizes import amount, format_size
 from mapfold.task.counters import BUILT_IN
 
 Stage = dict[str, Any]

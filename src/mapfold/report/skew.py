@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mapfold.report.markup import Markup, amount, meter, note, rect, stage_colour, stage_label, table, tag
+from mapfold.report.markup import Markup, meter, note, rect, stage_colour, stage_label, table, tag
+from mapfold.sizes import amount
 
 _MOST_COLUMNS = 100
 _MOST_LABELS = 10

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mapfold.report.markup import Markup, amount, duration, note, rect, stage_colour, stage_label, swatch, table, tag
+from mapfold.report.markup import Markup, duration, note, rect, stage_colour, stage_label, swatch, table, tag
+from mapfold.sizes import amount
 
 Attempt = dict[str, Any]
 

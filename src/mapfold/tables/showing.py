@@ -8,6 +8,8 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from mapfold.sizes import amount
+
 SHOWN_ROWS = 100
 _WIDEST_CELL = 48
 
@@ -25,7 +27,7 @@ def shown(names: Sequence[str], rows: Iterable[Sequence[Any]], limit: int = SHOW
         header, *body = (gap + cell if are_numbers else cell + gap for gap, cell in padded)
         columns.append([header, "-" * width, *body])
     lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    count = f"{len(first):,} row{'s' * (len(first) != 1)}"
+    count = amount(len(first), "row")
     return "\n".join([*lines, f"(the first {count}; there are more)" if has_more else f"({count})"])
 
 

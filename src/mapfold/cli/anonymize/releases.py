@@ -9,7 +9,7 @@ from mapfold.cli import privacy
 from mapfold.cli.parser import Parser
 from mapfold.cli.summary import detail, tell
 from mapfold.log import log_line
-from mapfold.report.markup import amount
+from mapfold.sizes import amount
 
 
 def add_release_options(parser: Parser) -> None:

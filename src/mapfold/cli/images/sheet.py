@@ -16,8 +16,8 @@ from mapfold.images import Image
 from mapfold.images.kinds import has_image_suffix
 from mapfold.images.options import size_pair
 from mapfold.plan.endings import Target
-from mapfold.report.markup import amount
 from mapfold.settings import whole_number
+from mapfold.sizes import amount
 from mapfold.storage.outputs import output_at
 from mapfold.storage.writing import PartFile
 from mapfold.task.program import KeepRecords
