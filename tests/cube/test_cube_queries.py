@@ -195,9 +195,9 @@ def test_the_command_guards_formulas_and_keeps_an_existing_cube(tmp_path, monkey
     monkeypatch.setattr("signal.signal", lambda *_: None)
     Path("sales.csv").write_text(SALES)
     build = ["cube", "sales.csv", "--dims", "product,country>city", "-o", "cube", "--backend", "inline"]
-    assert main(build) == 0
+    assert main([*build, "--measures", "count,sum(amount)"]) == 0
     capfd.readouterr()
-    assert main(["cube", "query", "cube", "--by", "city,product", "--where", "country=DE"]) == 0
+    assert main(["cube", "query", "cube", "--by", "city,product", "--where", "country=DE", "--measures", "count"]) == 0
     assert capfd.readouterr().out.splitlines() == ["country,city,product,count", "DE,Bonn,tea,1", "DE,,'=1+1,1"]
     assert main(build) == 1
     assert "already exists" in capfd.readouterr().err

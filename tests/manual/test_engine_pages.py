@@ -88,8 +88,8 @@ def test_library(folder):
     labelled = 'label,text\nspam,"Buy, buy"\nham,see you\n'
     save(folder, {"edges.txt": "a b\nb a\n", "labelled.csv": labelled, "inbox.txt": "buy now\n"})
     name, label, probability = run_page("docs/library.md", folder).split("\t")
-    assert (name, label, float(probability)) == ("buy now", "spam", pytest.approx(0.75))
-    assert lines(folder / "ranks") == ["a\t0.5", "b\t0.5"]
+    assert (name, label, round(float(probability), 9)) == ("buy now", "spam", 0.75)
+    assert (folder / "ranks/part-00000").read_text() == "a\t0.5\nb\t0.5\n"
 
 
 def test_the_library_lists_every_bundled_job():

@@ -10,7 +10,8 @@ from mapfold.images import Bundle
 def test_anonymization(tmp_path):
     save(tmp_path / "patients.csv", people(300, 4))
     save(tmp_path / "june.csv", people(40, 5, first=300))
-    run_page("docs/anonymization.md", tmp_path)
+    (tmp_path / "secret.key").write_text("0123456789abcdef" * 4)
+    run_page("docs/anonymization.md", tmp_path, leave_out=["openssl"])
     for name, count in {"release": 300, "may": 300, "june": 40}.items():
         rows = load(tmp_path / name)
         assert len(rows) == count
