@@ -12,7 +12,7 @@ def kernel(package):
         depends=sorted(glob(f"{folder}/*.hpp")),
         include_dirs=[folder],
         language="c++",
-        extra_compile_args=["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"],
+        extra_compile_args=["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-fno-plt"],
     )
 
 

@@ -149,25 +149,26 @@ class Region {
 
     void reserve(size_t count) {
         release();
-        const size_t bytes = count * sizeof(T) + kSlack + kGuard;
-        void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
-        if (mapped == MAP_FAILED) throw std::bad_alloc();
-        items_ = static_cast<T*>(mapped);
-        bytes_ = bytes;
+        bytes_ = count * sizeof(T) + kSlack + kGuard;
+        mapped_ = mmap(nullptr, bytes_ + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+        if (mapped_ == MAP_FAILED) throw std::bad_alloc();
+        // The start keeps small pages, so that a small job does not pay for clearing huge ones. Those follow at once.
+        uint8_t* start = static_cast<uint8_t*>(mapped_);
+        start += -(uintptr_t(start) + kSmallStart) % kHugePage;
+        items_ = reinterpret_cast<T*>(start);
         ASAN_POISON_MEMORY_REGION(guard(), kGuard);
 #ifdef MADV_HUGEPAGE
-        // The start keeps small pages, so that a small job does not pay for clearing huge ones.
-        constexpr size_t kSmallStart = 64 << 10;
-        if (bytes > (2 << 20)) madvise(static_cast<uint8_t*>(mapped) + kSmallStart, bytes - kSmallStart, MADV_HUGEPAGE);
+        if (bytes_ > kHugePage) madvise(start + kSmallStart, bytes_ - kSmallStart, MADV_HUGEPAGE);
 #endif
     }
     void release() {
         if (!items_) return;
         ASAN_UNPOISON_MEMORY_REGION(guard(), kGuard);
-        munmap(items_, bytes_);
+        munmap(mapped_, bytes_ + kHugePage);
         items_ = nullptr;
     }
     void swap(Region& other) {
+        std::swap(mapped_, other.mapped_);
         std::swap(items_, other.items_);
         std::swap(bytes_, other.bytes_);
     }
@@ -175,9 +176,11 @@ class Region {
     MAPFOLD_INLINE T& operator[](size_t index) const { return items_[index]; }
 
    private:
+    static constexpr size_t kHugePage = 2 << 20, kSmallStart = 256 << 10;
     static constexpr size_t kGuard = 256;  // AddressSanitizer does not watch the ends of a mapping unasked.
     uint8_t* guard() const { return reinterpret_cast<uint8_t*>(items_) + bytes_ - kGuard; }
 
+    void* mapped_ = nullptr;
     T* items_ = nullptr;
     size_t bytes_ = 0;
 };

@@ -60,7 +60,11 @@ class Grouper {
     // After `sort`: moves to the next group, or returns false.
     bool next_group() {
         if (next_ == count_) return false;
-        if (next_ + kLookAhead < count_) __builtin_prefetch(arena_.get() + entries_[next_ + kLookAhead].offset);
+        if (next_ + kLookAhead < count_) {
+            const uint8_t* upcoming = arena_.get() + entries_[next_ + kLookAhead].offset;
+            __builtin_prefetch(upcoming - sizeof(Node));
+            __builtin_prefetch(upcoming + kSlack);
+        }
         const Entry& entry = entries_[next_++];
         partition = entry.partition;
         first = unpack(arena_.get() + entry.offset);
@@ -123,7 +127,7 @@ class Grouper {
         uint32_t short_value, likely;  // `likely` is the group in its first slot, if that may be its own, or 0.
     };
 
-    static constexpr size_t kBatch = 64, kLookAhead = 8, kInlineKey = 15, kFirstSlots = 1024;
+    static constexpr size_t kBatch = 64, kLookAhead = 16, kInlineKey = 15, kFirstSlots = 1024;
     // A table between an eighth and half full has at most eight slots a group.
     static constexpr size_t kGroupCost = sizeof(Group) + sizeof(Entry) + 8 * sizeof(Slot);
     static constexpr size_t kNodeCost = sizeof(Node) + kMaxHeader;
@@ -238,7 +242,7 @@ class Grouper {
         mask_ = mask_ * 4 + 3;
         const auto hash_of = [&](size_t number) { return mix(groups_[number].head, groups_[number].tail); };
         for (size_t number = 1; number <= count_; ++number) {
-            __builtin_prefetch(&slots_[hash_of(std::min(number + 2 * kLookAhead, count_)) & mask_]);
+            __builtin_prefetch(&slots_[hash_of(std::min(number + kLookAhead, count_)) & mask_]);
             const uint64_t hash = hash_of(number);
             size_t index = hash & mask_;
             while (slots_[index]) index = (index + 1) & mask_;

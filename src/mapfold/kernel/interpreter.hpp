@@ -191,7 +191,7 @@ class Interpreter {
         uint64_t words = 0;
         alphabet.each_word(text, [&](Span word) {
             const uint32_t size = uint32_t(word.size + 2);
-            store(to, Staged{size, size, 0, 1, kByHash});
+            Staged{size, size, 0, 1, kByHash}.write(to);
             to[sizeof(Staged)] = keys::kText;
             copy_with_slack(to + sizeof(Staged) + 1, word.data, word.size);
             store(to + sizeof(Staged) + 1 + word.size, ending);

@@ -27,8 +27,8 @@ class Merger {
         if (!cursors_.empty()) tree_[0] = play(1);
     }
 
-    MAPFOLD_INLINE bool ended() const { return tree_[0] >= kEnded; }
-    MAPFOLD_INLINE size_t run() const { return size_t(tree_[0] & kRunMask); }
+    MAPFOLD_INLINE bool ended() const { return tree_[0].length() == kEnded.length(); }
+    MAPFOLD_INLINE size_t run() const { return tree_[0].run(); }
     MAPFOLD_INLINE const Record& head() const { return cursors_[run()].record; }
 
     MAPFOLD_INLINE void copy_head(Buffer& frame) const {
@@ -49,13 +49,14 @@ class Merger {
     MAPFOLD_INLINE void replay() {
         const size_t from = run();
         Rank winner = read(from);
-        if (winner == tree_[0] && !is_long(winner)) return;  // The same key again in the same run still wins.
+        if (!winner.differs_from(tree_[0]) && winner.length() != kLong) return;  // The same key again still wins.
         for (size_t node = (from + cursors_.size()) / 2; node; node /= 2) {
             const Rank rival = tree_[node];
             // A mask, because which side wins is as good as random and a branch would be mispredicted.
-            const Rank swap = (winner ^ rival) & -Rank(precedes(rival, winner));
-            tree_[node] = rival ^ swap;
-            winner ^= swap;
+            const uint64_t swaps = -uint64_t(precedes(rival, winner));
+            const uint64_t high = (winner.high ^ rival.high) & swaps, low = (winner.low ^ rival.low) & swaps;
+            tree_[node] = {rival.high ^ high, rival.low ^ low};
+            winner = {winner.high ^ high, winner.low ^ low};
         }
         tree_[0] = winner;
     }
@@ -63,21 +64,25 @@ class Merger {
    private:
     // The key's first 13 bytes, then its length (14 stands for "longer"), then the run. Comparing two ranks
     // settles their order unless both keys are long and share those bytes.
-    using Rank = __uint128_t;
-    static constexpr size_t kRankBytes = 13;
+    struct Rank {
+        uint64_t high, low;  // GCC keeps one 128-bit integer on the stack.
+
+        MAPFOLD_INLINE size_t run() const { return size_t(low & kRunMask); }
+        MAPFOLD_INLINE uint8_t length() const { return uint8_t(low >> 16); }
+        MAPFOLD_INLINE uint64_t differs_from(Rank other) const { return (high ^ other.high) | (low ^ other.low) >> 16; }
+    };
+    static constexpr size_t kRankBytes = 13, kLong = kRankBytes + 1;
     static constexpr uint64_t kRunMask = 0xffff;
-    static constexpr Rank kEnded = ~Rank(kRunMask);
+    static constexpr Rank kEnded{UINT64_MAX, ~kRunMask};
 
     struct Cursor {
         const uint8_t *start, *end;
         Record record;
     };
 
-    MAPFOLD_INLINE static bool is_long(Rank rank) { return uint8_t(rank >> 16) == kRankBytes + 1; }
-
     MAPFOLD_INLINE Rank read(size_t run) {
         Cursor& cursor = cursors_[run];
-        if (MAPFOLD_RARELY(!cursor.start)) return kEnded | run;
+        if (MAPFOLD_RARELY(!cursor.start)) return {kEnded.high, kEnded.low | run};
         const Record& record = cursor.record = unpack(cursor.start);
         if (MAPFOLD_RARELY(record.end() > cursor.end)) throw std::invalid_argument("a frame ends inside a record");
         const size_t size = std::min<size_t>(record.key, kRankBytes);
@@ -89,15 +94,16 @@ class Merger {
         }
         const uint64_t high = __builtin_bswap64(load_first(key, size));
         const uint64_t low = __builtin_bswap64(load_first(key + 8, size > 8 ? size - 8 : 0));
-        return Rank(high) << 64 | low | std::min<size_t>(record.key, kRankBytes + 1) << 16 | run;
+        return {high, low | std::min<size_t>(record.key, kLong) << 16 | run};
     }
 
     MAPFOLD_INLINE bool precedes(Rank a, Rank b) const {
-        if (MAPFOLD_RARELY((a ^ b) <= kRunMask && is_long(a))) {
-            const Record &left = cursors_[size_t(a & kRunMask)].record, &right = cursors_[size_t(b & kRunMask)].record;
+        // One branch for both conditions, as equal short keys are common and come unpredictably.
+        if (MAPFOLD_RARELY(!(a.differs_from(b) | (a.length() ^ kLong)))) {
+            const Record &left = cursors_[a.run()].record, &right = cursors_[b.run()].record;
             if (const int order = compare_bytes(left.bytes, left.key, right.bytes, right.key)) return order < 0;
         }
-        return a < b;
+        return (a.high < b.high) | ((a.high == b.high) & (a.low < b.low));
     }
 
     Rank play(size_t node) {

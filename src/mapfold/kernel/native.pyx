@@ -1,4 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False, always_allow_keywords=False
+# cython: optimize.unpack_method_calls=False
 """The per-record path. It turns objects into frames of bytes and back, and does no I/O of its own.
 
 The parts are included rather than imported so that calls between them compile to direct calls.

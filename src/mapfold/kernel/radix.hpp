@@ -47,7 +47,7 @@ class RadixSort {
         uint32_t count;
         uint32_t depth;
     };
-    static constexpr uint32_t kInsertionLimit = 24;
+    static constexpr uint32_t kInsertionLimit = 24, kLookAhead = 16, kTiesAtOnce = 8;
     static constexpr int kMaxBits = 12;
 
     RadixSort(Entry* spare, const uint8_t* arena) : spare_(spare), arena_(arena) {}
@@ -59,6 +59,7 @@ class RadixSort {
             const Range range = pending_.back();
             pending_.pop_back();
             range.count <= kInsertionLimit ? insert(range) : distribute(range);
+            if (pending_.empty() || tied_.size() >= kTiesAtOnce) break_ties();
         }
     }
 
@@ -76,7 +77,7 @@ class RadixSort {
         }
         for (uint32_t start = 0, end = 1; start < range.count; start = end++) {
             while (end < range.count && entries[end].digits == entries[start].digits) ++end;
-            if (end - start > 1) break_tie({entries + start, end - start, range.depth});
+            if (end - start > 1) note_tie({entries + start, end - start, range.depth});
         }
     }
 
@@ -84,7 +85,7 @@ class RadixSort {
         Entry* const entries = range.first;
         uint64_t differing = 0;
         for (uint32_t i = 1; i < range.count; ++i) differing |= entries[i].digits ^ entries[0].digits;
-        if (!differing) return break_tie(range);
+        if (!differing) return note_tie(range);
 
         const int bits = std::min(kMaxBits, 32 - __builtin_clz(range.count));
         const int shift = std::max(0, 64 - __builtin_clzll(differing) - bits);
@@ -101,20 +102,30 @@ class RadixSort {
         std::memcpy(entries, spare_, range.count * sizeof(Entry));
     }
 
-    void break_tie(Range range) {
+    // Most ties are of a few entries. They wait for each other, so that their cache misses overlap.
+    void note_tie(Range range) {
         if ((range.first->digits & 0xff) < 8) return;  // The keys are equal, and already in input order.
-        range.depth += 7;
-        for (uint32_t i = 0; i < range.count; ++i) {
-            if (i + 8 < range.count) __builtin_prefetch(arena_ + range.first[i + 8].offset);
-            const Record record = unpack(arena_ + range.first[i].offset);
-            range.first[i].digits = digits_of(record.bytes + range.depth, record.key - range.depth);
-        }
-        pending_.push_back(range);
+        for (uint32_t i = 0; i < std::min(range.count, kLookAhead); ++i) prefetch(range.first[i]);
+        tied_.push_back({range.first, range.count, range.depth + 7});
     }
+
+    void break_ties() {
+        for (const Range& range : tied_) {
+            for (uint32_t i = 0; i < range.count; ++i) {
+                if (i + kLookAhead < range.count) prefetch(range.first[i + kLookAhead]);
+                const Record record = unpack(arena_ + range.first[i].offset);
+                range.first[i].digits = digits_of(record.bytes + range.depth, record.key - range.depth);
+            }
+            pending_.push_back(range);
+        }
+        tied_.clear();
+    }
+
+    MAPFOLD_INLINE void prefetch(const Entry& entry) const { __builtin_prefetch(arena_ + entry.offset); }
 
     Entry* spare_;
     const uint8_t* arena_;
-    std::vector<Range> pending_;
+    std::vector<Range> pending_, tied_;
     uint32_t ends_[1 << kMaxBits];
 };
 

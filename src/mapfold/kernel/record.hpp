@@ -23,6 +23,13 @@ constexpr size_t kMaxHeader = 4 * 5;
 struct Staged {
     uint32_t key, group, spelling, payload, partition;
     MAPFOLD_INLINE size_t body() const { return size_t(key) + spelling + payload; }
+
+    // Copied as a struct, it is built on the stack and read back whole, which stalls until those stores retire.
+    MAPFOLD_INLINE void write(uint8_t* to) const {
+        store(to + offsetof(Staged, key), key | uint64_t(group) << 32);
+        store(to + offsetof(Staged, spelling), spelling | uint64_t(payload) << 32);
+        store(to + offsetof(Staged, partition), partition);
+    }
 };
 
 struct Record {
@@ -76,9 +83,9 @@ MAPFOLD_INLINE size_t begin_staged(Buffer& out) {
 MAPFOLD_INLINE void finish_staged(Buffer& out, size_t body, size_t group_end, size_t key_end, size_t spelling_end,
                                   uint32_t partition) {
     if (MAPFOLD_RARELY(out.size - body > kMaxRecord)) throw std::invalid_argument("a record is over the 1 GiB limit");
-    store(out.data + body - sizeof(Staged),
-          Staged{uint32_t(key_end - body), uint32_t(group_end - body), uint32_t(spelling_end - key_end),
-                 uint32_t(out.size - spelling_end), partition});
+    const Staged header{uint32_t(key_end - body), uint32_t(group_end - body), uint32_t(spelling_end - key_end),
+                        uint32_t(out.size - spelling_end), partition};
+    header.write(out.data + body - sizeof(Staged));
 }
 
 // Appends another copy of the staged record at `start`, for another partition.

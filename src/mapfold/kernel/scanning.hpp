@@ -6,6 +6,10 @@
 
 #include <vector>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "objects.hpp"
 
 namespace mapfold {
@@ -29,10 +33,14 @@ using Bytes = uint8_t __attribute__((vector_size(16)));
 // The top bit of each of sixteen bytes.
 template <typename Vector>
 MAPFOLD_INLINE uint64_t top_bits(Vector bytes) {
+#ifdef __SSE2__
+    return uint64_t(_mm_movemask_epi8(__m128i(bytes)));
+#else
     constexpr uint64_t kTops = 0x8080808080808080, kGather = 0x0002040810204081;
     uint64_t halves[2];
     std::memcpy(halves, &bytes, sizeof halves);
     return (halves[0] & kTops) * kGather >> 56 | ((halves[1] & kTops) * kGather >> 56) << 8;
+#endif
 }
 
 MAPFOLD_INLINE uint64_t first_bits(uint64_t bits, size_t count) {
