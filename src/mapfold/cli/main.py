@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from types import ModuleType
 
@@ -50,7 +51,8 @@ def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names and records may hold what it cannot encode.
     try:
-        status = _run(command, arguments[1:])
+        with _head_start(command):
+            status = _run(command, arguments[1:])
         sys.stdout.flush()
     except MapfoldError as error:
         print(f"mapfold: {error}", file=sys.stderr)
@@ -71,6 +73,14 @@ def all_parsers(module: str = __name__, package: str = "mapfold.cli") -> Iterato
     yield found
     for name in found.commands:
         yield from all_parsers(f"{package}.{name}", f"{package}.{name}")
+
+
+def _head_start(command: str) -> AbstractContextManager[None]:
+    if command != "run":
+        return nullcontext()
+    from mapfold.backends.local.spawning import starting_ahead
+
+    return starting_ahead()
 
 
 def _run(command: str, arguments: list[str]) -> int:

@@ -13,7 +13,8 @@ from itertools import count
 from mapfold.backends.base import Job
 from mapfold.backends.local.assignment import Assignment, Pool, Report
 from mapfold.backends.local.channel import Surroundings, pack
-from mapfold.backends.local.process import WorkerProcess, worker_environment
+from mapfold.backends.local.process import WorkerProcess
+from mapfold.backends.local.spawning import worker_environment
 from mapfold.task.messages import Failure
 from mapfold.task.modules import user_module_paths
 
