@@ -22,12 +22,12 @@ def examples(page):
     return [Example(*found) for found in _BLOCK.findall((ROOT / page).read_text())]
 
 
-def run_page(page, folder, *, leave_out=(), then="", environment=None):
+def run_page(page, folder, *, leave_out=(), adding=None, then="", environment=None):
     """Runs the page's examples in order, in `folder`, and returns their standard output.
 
     A block that opens with a comment such as `# job.py` is saved under that name. The other Python blocks share one
     script's globals, which `then` can examine. Each text in `leave_out` names shell commands that are not run, such
-    as those that install something, and must match one.
+    as those that install something, and must match one. `adding` maps such texts to options for their commands.
     """
     script, unmatched = ["from subprocess import run as _run"], set(leave_out)
     for language, text in examples(page):
@@ -38,6 +38,8 @@ def run_page(page, folder, *, leave_out=(), then="", environment=None):
         elif language == "sh":
             commands = text.replace("\\\n", " ").splitlines()
             kept = "\n".join(line for line in commands if not any(part in line for part in leave_out))
+            for part, options in (adding or {}).items():
+                kept = kept.replace(part, f"{part} {options}")
             unmatched -= {part for part in leave_out for line in commands if part in line}
             script.append(f"_run(['bash', '-euo', 'pipefail', '-c', {kept!r}], check=True)")
     assert not unmatched, f"{page} has no such commands"

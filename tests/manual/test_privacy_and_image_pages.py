@@ -1,9 +1,11 @@
 """The examples on the pages about anonymization and images run, and give what the pages say."""
 
+from image_server import serving
 from manual_pages import run_page
 from pictures import saved, scene
 from privacy_checker import faults, load, people, save
 
+import mapfold as mf
 from mapfold.images import Bundle
 
 
@@ -19,12 +21,19 @@ def test_anonymization(tmp_path):
     assert [len(load(tmp_path / name)) for name in ("linked", "from-python")] == [300, 300]
 
 
-def test_images(tmp_path):
+def test_images(make_engine, tmp_path):
     (tmp_path / "photos").mkdir()
     for width in (100, 320, 400):
         (tmp_path / f"photos/{width}.jpg").write_bytes(saved(scene(width, (width, 240)), "JPEG"))
     then = "assert [name for name, _ in brightness] == ['photos/320.jpg', 'photos/400.jpg']"
-    run_page("docs/images.md", tmp_path, leave_out=["pip install", "images download"], then=then)
+    with serving() as server:
+        urls = [f"{server.url}/a.jpg", f"{server.url}/busy/9999"]
+        server.requests["/busy/9999"] = 1  # So it is busy once more, for longer than the first download waits.
+        (tmp_path / "urls.txt").write_text("\n".join(urls))
+        adding = {"images download": "--allow 127.0.0.1"}
+        run_page("docs/images.md", tmp_path, leave_out=["pip install"], adding=adding, then=then)
+    with make_engine(backend="inline"):
+        assert [image.name for name in ("fetched", "second-try") for image in mf.read_images(tmp_path / name)] == urls
     assert [image.header.width for image in Bundle(tmp_path / "small.tar")] == [128, 128]
     assert [image.header.mode for image in Bundle(tmp_path / "corners.hib")] == ["L", "L"]
     assert sorted(path.name for path in (tmp_path / "small").glob("*.jpg")) == ["100.jpg", "320.jpg", "400.jpg"]
