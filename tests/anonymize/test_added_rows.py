@@ -74,6 +74,12 @@ def test_a_gap_in_an_earlier_set_is_no_fit(release, add_rows, tmp_path):
     assert not covers("{a, c}", "b")
 
 
+def test_a_fraction_after_whole_numbers_gets_a_label_that_covers_it(release, add_rows, tmp_path):
+    release([{"age": str(age)} for age in range(20, 60)], quasi="age", k=2, method="tds", state=tmp_path / "state")
+    added, _ = add_rows([{"age": age} for age in ("21.5", "23.5", "24.2", "24.5")])
+    assert [row["age"] for row in added] == ["[20, 24]"] * 2 + ["[20, 25)"] * 2
+
+
 def test_refusals_and_repeats_change_nothing(release, add_rows, tmp_path):
     first, later = people(200, 1), people(30, 2, first=200)
     release(first, state=tmp_path / "state", **OPTIONS)

@@ -77,6 +77,12 @@ def test_built_hierarchies(inline, tmp_path):
     assert lines["dose"][0] == "-0.69;[-0.690, -0.685);[-0.69, -0.68);[-0.70, -0.68);[-0.7, -0.6);[-0.8, -0.6);*"
 
 
+def test_bands_of_long_numbers_are_exact(inline, tmp_path):
+    rows = [{"serial": str(10**30 + n)} for n in range(12)]
+    path = export_hierarchies(save(tmp_path / "in.csv", rows), tmp_path / "trees", quasi="serial")["serial"]
+    assert path.read_text().splitlines()[7].split(";")[1] == f"[{10**30 + 5}, {10**30 + 9}]"
+
+
 def test_exported_hierarchies_give_the_same_release(release, tmp_path):
     rows = people(300, 1)
     files = export_hierarchies(save(tmp_path / "in.csv", rows), tmp_path / "trees", quasi=QUASI)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from decimal import MAX_PREC, Decimal, localcontext
 from fractions import Fraction
 from itertools import cycle
 from typing import NamedTuple
@@ -37,8 +37,11 @@ class Rule(NamedTuple):
         return [value, *inner, EVERYTHING]
 
     def _band(self, number: Decimal, width: Decimal) -> str:
-        start = (Fraction(number) // Fraction(width)) * width
-        return f"[{start:f}, {start + width - 1:f}]" if self.is_whole else f"[{start:f}, {start + width:f})"
+        with localcontext(prec=MAX_PREC):
+            start = (Fraction(number) // Fraction(width)) * width
+            end, last = start + width, start + width - 1
+        # A later batch may bring 24.5 to a column of whole numbers, and [20, 24] is not true of it.
+        return f"[{start:f}, {last:f}]" if self.is_whole and number <= last else f"[{start:f}, {end:f})"
 
 
 def built(kind: Kind, counts: Mapping[Value, int]) -> tuple[Rule, list[Lineage]]:
