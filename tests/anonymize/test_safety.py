@@ -1,5 +1,6 @@
 """What a release, an error and the disk must not give away, and what a request that cannot be met leaves behind."""
 
+import json
 import os
 import random
 import re
@@ -10,7 +11,7 @@ import pytest
 from privacy_checker import QUASI, classes, load, people, save
 
 import mapfold as mf
-from mapfold.anonymize import UnmetRequest, anonymize, mondrian, survey
+from mapfold.anonymize import UnmetRequest, anonymize, audit, export_hierarchies, mondrian, survey
 from mapfold.anonymize.pseudonyms import Pseudonyms
 
 
@@ -79,6 +80,24 @@ def test_a_request_that_cannot_be_met_writes_nothing(release, tmp_path, monkeypa
     with pytest.raises(error, match=message):
         release(people(50, 4), **{"state": "private"} | options)
     assert os.listdir(tmp_path) == ["people.csv"]
+
+
+def test_private_files_go_nowhere_that_they_would_do_harm(inline, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = json.dumps(people(20, 1))
+    (tmp_path / "in.json").write_text(text)
+    (tmp_path / "out").mkdir()
+    for action, message in (
+        (lambda: anonymize("in.json", "out", quasi="age", k=2, report="in.json"), "overlaps the input"),
+        (lambda: audit("in.json", quasi="age", report="in.json"), "overlaps the input"),
+        (lambda: audit(people(9, 1), quasi="age", original="in.json", report="in.json"), "overlaps the input"),
+        (lambda: anonymize("in.json", f"file://{tmp_path}/out", quasi="age", k=2, report="out/a.html"), "inside"),
+        (lambda: export_hierarchies("in.json", "memory://trees", quasi="age"), "on this machine"),
+    ):
+        with pytest.raises(mf.MapfoldError, match=message):
+            action()
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["in.json", "out"]
+    assert (tmp_path / "in.json").read_text() == text
 
 
 def test_the_last_check_stops_a_faulty_method(make_engine, tmp_path, monkeypatch):

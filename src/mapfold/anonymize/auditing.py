@@ -42,8 +42,8 @@ def audit(
     check_report(report)
     from_files = read_schemes(spec, hierarchy)
     with confidentially():
-        source, found = _surveyed(input, spec, with_quasi=report is not None and original is None)
-        raw, whole = (source, found) if original is None else _surveyed(original, spec, report is not None)
+        source, found = _surveyed(input, spec, report, with_quasi=report is not None and original is None)
+        raw, whole = (source, found) if original is None else _surveyed(original, spec, report, report is not None)
         coded = [sensitive_codes(name, found.counts[name], whole.counts[name]) for name in spec.sensitive]
         books, wanted = [book for book, _ in coded], models_of(spec, [distribution for _, distribution in coded])
         after = measuring.risks(source.table, spec.quasi, books, wanted)
@@ -67,9 +67,10 @@ def audit(
         return after
 
 
-def _surveyed(input: Any, spec: Spec, with_quasi: bool) -> tuple[Source, Survey]:
+def _surveyed(input: Any, spec: Spec, report: PathName | None, with_quasi: bool) -> tuple[Source, Survey]:
     source = Source(input)
-    source.check_columns(spec, spec.named)
+    source.check_columns(spec)
+    source.check_apart_from(report)
     names = [*spec.quasi, *spec.sensitive] if with_quasi else spec.sensitive
     found = survey(source.table, names) if names else Survey(source.table.count(), {}, 0)
     if not found.rows:

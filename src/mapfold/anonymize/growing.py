@@ -44,7 +44,7 @@ def add(
         spec, key = saved.spec._replace(allow_repeats=allow_repeats), key_for(saved.spec.pseudonymize, key_file)
         if key and key_check(key) != saved.key_check:
             raise mf.UsageError("this is not the key of the first release, so the pseudonyms would not agree")
-        source.check_columns(spec, spec.named)
+        source.check_columns(spec)
         found = survey(source.table, [*spec.quasi, *spec.sensitive], with_digest=True)
         if any((batch.rows, batch.digest) == (found.rows, hex(found.digest)) for batch in saved.batches):
             return Release(None, 0, 0, 0, [], spec.method, {}, [], [])

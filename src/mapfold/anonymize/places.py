@@ -8,21 +8,26 @@ from pathlib import Path
 from mapfold.anonymize.spec import PathName
 from mapfold.errors import UsageError
 from mapfold.storage.output import already_exists
+from mapfold.storage.urls import as_local_path
 
 
 def check_places(output: PathName, overwrite: bool, **private: PathName | None) -> None:
     """Whoever publishes the release copies its whole folder."""
-    release = Path(output).resolve()
+    release = Path(as_local_path(os.fspath(output))).resolve()
     for name, path in private.items():
         if path is None:
             continue
         label = name.replace("_", " ")
-        if "://" in os.fspath(path):
-            raise UsageError(f"the {label} is private, and must be on this machine")
-        if (place := Path(path).resolve()).is_relative_to(release) or release.is_relative_to(place):
+        if (place := private_path(path, label).resolve()).is_relative_to(release) or release.is_relative_to(place):
             raise UsageError(f"the {label} is private, so neither it nor the release may lie inside the other")
     if not overwrite and release.exists() and not (release.is_dir() and not any(release.iterdir())):
         raise already_exists(os.fspath(output))
+
+
+def private_path(path: PathName, label: str) -> Path:
+    if "://" in os.fspath(path):
+        raise UsageError(f"the {label} is private, and must be on this machine")
+    return Path(path)
 
 
 def check_report(path: PathName | None) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import mapfold as mf
 from mapfold.anonymize import growing, measuring, people, releasing
 from mapfold.anonymize.hierarchy import lineages_text
-from mapfold.anonymize.places import check_places, check_report
+from mapfold.anonymize.places import check_places, check_report, private_path
 from mapfold.anonymize.preparing import Prepared, all_schemes, read_schemes
 from mapfold.anonymize.pseudonyms import key_check, key_for
 from mapfold.anonymize.results import Findings, Release
@@ -49,7 +49,8 @@ def anonymize(
     key, from_files = key_for(spec.pseudonymize, key_file), read_schemes(spec, hierarchy)
     with confidentially(), nullcontext() if state is None else claimed(Path(state), is_new=True):
         source = Source(input)
-        source.check_columns(spec, spec.named)
+        source.check_columns(spec)
+        source.check_apart_from(report)
         found = survey(source.table, [*spec.quasi, *spec.sensitive], with_digest=state is not None)
         releasing.require_rows(found.rows, spec.k, "the table")
         schemes = all_schemes(spec, from_files, found)
@@ -95,12 +96,13 @@ def _write_report(path: Path, source: Source, prepared: Prepared, table: mf.Tabl
 
 def export_hierarchies(input: Any, output: PathName, *, quasi: Names) -> dict[str, Path]:
     """Writes the hierarchy that would be built for each column, to edit and pass back. They list raw values."""
-    spec, folder = spec_of({"quasi": quasi, "labels": "hierarchy"}, is_release=False), Path(output)
+    spec = spec_of({"quasi": quasi, "labels": "hierarchy"}, is_release=False)
+    folder = private_path(output, "folder of hierarchies")
     if folder.exists():
         raise mf.OutputError(f"{output} already exists; choose another path, so that no edited file is lost")
     with confidentially():
         source = Source(input)
-        source.check_columns(spec, spec.quasi)
+        source.check_columns(spec)
         schemes = all_schemes(spec, {}, survey(source.table, spec.quasi))
     paths = {name: folder / f"{quote(name, safe=' ')}.csv" for name in schemes}
     with writing(folder):

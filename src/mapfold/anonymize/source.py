@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import partial
@@ -13,6 +13,7 @@ import mapfold as mf
 from mapfold import tables
 from mapfold.anonymize.spec import PathName, Spec
 from mapfold.redaction import withholding_other_errors
+from mapfold.storage.output import check_apart
 from mapfold.tables.arrow import pa
 
 Opener = Callable[..., "mf.Table"]  # Takes `types=` and `origin=`, as `read_table` does.
@@ -43,11 +44,11 @@ class Source:
         elif self._open:
             self._open = partial(self._open, types=str)
 
-    def check_columns(self, spec: Spec, wanted: Sequence[str]) -> None:
+    def check_columns(self, spec: Spec) -> None:
         """The columns that it has are not listed: in a file with no header, they would be somebody's row."""
         schema = self.table.schema
-        has_header = not set(wanted).isdisjoint(schema.names)
-        for name in wanted:
+        has_header = not set(spec.named).isdisjoint(schema.names)
+        for name in spec.named:
             if name not in schema.names:
                 alike = [own for own in schema.names if has_header or own.casefold() == name.casefold()]
                 near = get_close_matches(name, alike, 1, cutoff=0.6 if has_header else 0)
@@ -55,6 +56,11 @@ class Source:
                 raise mf.InputError(f"the input has no column {name!r}; {hint}")
             if name not in spec.keep and pa.types.is_nested(schema.field(name).type):
                 raise mf.InputError(f"the column {name!r} is nested; make columns of its fields with select()")
+
+    def check_apart_from(self, report: PathName | None) -> None:
+        """A report replaces any file of its name, and a table may be a .json file too."""
+        if report is not None and (scan := self.table.frame().scan):
+            check_apart(os.fspath(report), [os.path.realpath(report)], scan.stored.paths)
 
     def with_lines(self) -> mf.Table | None:
         return self._open(origin=True) if self._open else None
