@@ -108,6 +108,10 @@ def runs_of(intervals: Iterable[tuple[int, int]]) -> Runs:
     return runs
 
 
+def size_of(runs: Runs) -> int:
+    return sum(end - start for start, end in runs)
+
+
 class Ranges(Domain):
     """Labels such as `[21, 34]`, which include both ends, and `[21, 34] or missing`."""
 

@@ -14,7 +14,7 @@ import numpy as np
 import mapfold as mf
 from mapfold.anonymize.coding import Coding
 from mapfold.anonymize.counting import Vector, numbers
-from mapfold.anonymize.domains import Runs
+from mapfold.anonymize.domains import Runs, size_of
 from mapfold.anonymize.kinds import Value
 from mapfold.anonymize.preparing import Prepared
 from mapfold.tables.arrow import RecordBatch, pa, text_array
@@ -88,7 +88,7 @@ def _find_fits(
         for inner, outer in _nested(new, old, near, np.arange(batch.num_rows)) if len(near) else ():
             covering = old.runs_of(outer)
             if all(map(_is_within, new.runs_of(inner), covering)):
-                sizes = (sum(end - start for start, end in runs) for runs in covering)
+                sizes = map(size_of, covering)
                 cost = sum(domain.cost(size) for domain, size in zip(coding.value.domains, sizes, strict=True))
                 fit = cost, [(label is None, label) for label in old.labels_of(outer)]
                 best[inner] = min(fit, best.get(inner, fit))

@@ -13,6 +13,7 @@ import mapfold as mf
 from mapfold.anonymize.classes import Classes
 from mapfold.anonymize.coding import Codebook, Coding, counts_of, text
 from mapfold.anonymize.counting import Rows, Vector, arrow, numbers, totals
+from mapfold.anonymize.domains import size_of
 from mapfold.anonymize.models import Models, Tally
 from mapfold.anonymize.results import Audit, Disclosure
 from mapfold.tables.arrow import RecordBatch, pa
@@ -74,7 +75,7 @@ class LossMeter:
         self.rows += batch.num_rows
         for column, (book, domain) in enumerate(zip(self._coding.quasi, self._coding.domains, strict=True)):
             for label, count in counts_of(batch[book.name]).items():
-                covered = sum(end - start for start, end in domain.meaning(label))
+                covered = size_of(domain.meaning(label))
                 self.others[column] += ((covered or len(domain.values)) - 1) * count  # One unknown tells nothing.
 
 

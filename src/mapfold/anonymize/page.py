@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +128,7 @@ def _curve(findings: Findings) -> Iterator[Markup]:
         y = f"{1 - step / 4:.0%}"
         marks.append(tag("line", x2="100%", y1=y, y2=y))
         marks.append(tag("text", f"{top * step / 4:.0%}", y=y, dx="-22", dy="4", class_="scale"))
-    for (x1, y1), (x2, y2) in zip(points.values(), list(points.values())[1:], strict=False):
+    for (x1, y1), (x2, y2) in pairwise(points.values()):
         marks.append(tag("line", x1=x1, y1=y1, x2=x2, y2=y2, class_="curve"))
     for k, (x, y) in points.items():
         look = {"r": "7", "class_": "stage2"} if k == findings.k else {"r": "4", "class_": "stage0"}

@@ -50,10 +50,8 @@ def _regions_of(rounds: Sequence[_Round], quasi: Vector) -> Vector:
 
 def labelled(prepared: Prepared, models: Models) -> mf.Table:
     rounds: list[_Round] = []
-    sizes, whole = (
-        np.array([prepared.rows]),
-        dict[int, list[Value]](),
-    )  # `whole` has the large regions that are classes.
+    whole: dict[int, list[Value]] = {}  # The labels of the large regions that are classes.
+    sizes = np.array([prepared.rows])
     while len(large := np.setdiff1d(np.flatnonzero(sizes > counting.TASK_ROWS), list(whole))):
         prepared.keep()
         sizes = _divide(prepared, models, rounds, large.astype(np.int64), sizes, whole)

@@ -21,7 +21,7 @@ LOCAL_METHODS = ("mondrian", "cluster")
 METHODS = (*LOCAL_METHODS, "tds", "bug", "hybrid")
 SCORES = ("loss", "information")
 LABELS = ("tight", "hierarchy")
-_ROLES = ("quasi", "sensitive", "keep", "identifier", "pseudonymize")
+ROLES = ("quasi", "sensitive", "keep", "identifier", "pseudonymize")
 _PATHS = ("output", "state", "report", "key_file")
 
 
@@ -85,7 +85,7 @@ def spec_of(options: Mapping[str, Any], is_release: bool = True) -> Spec:
     given = {name: value for name, value in options.items() if value is not None}
     if unknown := given.keys() - Spec._fields:
         raise UsageError(f"there is no setting {min(unknown)!r}; the settings are {', '.join(Spec._fields)}")
-    roles: dict[str, Any] = {role: _names(given.get(role, ()), role) for role in _ROLES}
+    roles: dict[str, Any] = {role: _names(given.get(role, ()), role) for role in ROLES}
     roles["identifier"] = [name for name in roles["identifier"] if name not in roles["pseudonymize"]]
     if is_release and "k" not in given:
         raise UsageError("give k, the fewest rows that may look alike, as in -k 10")
@@ -112,7 +112,7 @@ def _check_roles(spec: Spec) -> None:
         raise UsageError("name the quasi-identifiers, the columns that can be known from elsewhere: --quasi age,zip")
     name, count = Counter(spec.named).most_common(1)[0]
     if count > 1:
-        roles = " and ".join(role for role in _ROLES if name in getattr(spec, role))
+        roles = " and ".join(role for role in ROLES if name in getattr(spec, role))
         raise UsageError(f"the column {name!r} is given as {roles}; a column has one role")
 
 

@@ -11,7 +11,6 @@ It holds no row, but a guess can be tested against the hashes.
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +24,7 @@ from mapfold.anonymize.coding import Counts
 from mapfold.anonymize.kinds import Value
 from mapfold.anonymize.preparing import Scheme
 from mapfold.anonymize.spec import Spec, spec_of
-from mapfold.storage.scratch import writing
+from mapfold.storage.scratch import LockedFolder, writing
 
 FORMAT = 1
 _FILE = "state.json"
@@ -106,15 +105,13 @@ def claimed(folder: Path, is_new: bool) -> Iterator[None]:
         if is_new:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o700)
-        descriptor = os.open(folder, os.O_RDONLY)
+        held = LockedFolder.claim(folder.resolve())
+    if held is None:
+        raise mf.OutputError(f"another run is using the state in {folder}")
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise mf.OutputError(f"another run is using the state in {folder}") from None
         yield
     finally:
-        os.close(descriptor)
         if is_new:
             with suppress(OSError):
                 folder.rmdir()  # Only if nothing was saved.
+        held.unlock()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -42,8 +42,7 @@ def survey(table: mf.Table, names: Sequence[str], with_digest: bool = False) -> 
 def _survey_task(names: Sequence[str], with_digest: bool, batches: Iterator[RecordBatch]) -> Survey:
     rows = digest = 0
     counts = {name: Counter[Value]() for name in names}
-    with ExitStack() as stack:
-        connection = stack.enter_context(tables.connect()) if with_digest else None
+    with tables.connect() if with_digest else nullcontext() as connection:
         for batch in batches:
             rows += batch.num_rows
             for name in names:

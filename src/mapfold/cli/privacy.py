@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+from mapfold.anonymize.spec import ROLES
 from mapfold.cli.conversion import names_in, setting
 from mapfold.cli.options import INPUT_FORMAT, RESOURCES, add_inputs, add_options
 from mapfold.cli.parser import Parser
@@ -18,7 +19,6 @@ from mapfold.engine import Engine
 from mapfold.sizes import MB
 
 _SMALL_INPUT = 4 * MB
-_ROLES = ("quasi", "sensitive", "keep", "identifier", "pseudonymize")
 
 
 def privacy_parser(command: str, usage: str, description: str, example: str, **more: Any) -> Parser:
@@ -62,7 +62,7 @@ def _c_and_l(text: str) -> tuple[float, int]:
 
 def keywords(given: argparse.Namespace, *others: str) -> dict[str, Any]:
     """Those of the roles, the models and the others that the command line gives."""
-    found = {role: names_in(getattr(given, role, None)) or None for role in _ROLES}
+    found = {role: names_in(getattr(given, role, None)) or None for role in ROLES}
     found |= {name: getattr(given, name) for name in ("k", "l", "entropy_l", "recursive", "t", *others)}
     return {name: value for name, value in (found | {"report": given.page}).items() if value is not None}
 
