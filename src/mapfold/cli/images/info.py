@@ -7,15 +7,17 @@ import glob
 import json
 import os
 import sys
+from operator import itemgetter
 from typing import Any
 
+from mapfold.aggregators import Count, Max, Min, Several, Sum
 from mapfold.cli.images.extract import numbered
 from mapfold.cli.images.options import add_common_options, bundle_named, image_parser, images_of, is_culled
 from mapfold.cli.parser import Parser
 from mapfold.cli.running import running
 from mapfold.formats.jsonl import JsonOutput
 from mapfold.images import Bundle
-from mapfold.images.describing import Tallying, described, tallied
+from mapfold.images.describing import described, measured
 from mapfold.sizes import format_size
 
 
@@ -44,15 +46,21 @@ def main(arguments: list[str]) -> int:
         with running(given):
             images_of(given).map(described).write_stream(sys.stdout.buffer, JsonOutput())
     else:
-        with running(given):
-            tallies = images_of(given).map(tallied).fold(Tallying(), partitions=1).collect()
-        print(f"{'format':<7}{'images':>12}{'size':>11}   {'width':<17}height")
-        for format, (count, size, *sides) in tallies:
-            width, height = (f"{least:,}" + f" to {most:,}" * (most > least) for least, most in (sides[:2], sides[2:]))
-            print(f"{format:<7}{count:>12,}{format_size(size):>11}   {width:<17}{height}")
-        count, size = (sum(tally[field] for _, tally in tallies) for field in (0, 1))
-        print(f"{'all':<7}{count:>12,}{format_size(size):>11}")
+        _print_totals(given)
     return 0
+
+
+def _print_totals(given: argparse.Namespace) -> None:
+    extremes = Several(Min(), Max())
+    totals: Any = Several(Count(), (itemgetter(0), Sum()), (itemgetter(1), extremes), (itemgetter(2), extremes))
+    with running(given):
+        by_format = images_of(given).map(measured).fold(totals, partitions=1).collect()
+    print(f"{'format':<7}{'images':>12}{'size':>11}   {'width':<17}height")
+    for format, (count, size, *sides) in by_format:
+        width, height = (f"{least:,}" + f" to {most:,}" * (most > least) for least, most in sides)
+        print(f"{format:<7}{count:>12,}{format_size(size):>11}   {width:<17}{height}")
+    count, size = (sum(found[field] for _, found in by_format) for field in (0, 1))
+    print(f"{'all':<7}{count:>12,}{format_size(size):>11}")
 
 
 def _index_tells(given: argparse.Namespace) -> bool:
