@@ -30,6 +30,7 @@ from mapfold.plan.planner import NeedsResults, Planner, PlanOptions, Runner, pla
 from mapfold.plan.rules import rules_without
 from mapfold.plan.stages import Plan
 from mapfold.redaction import withholding
+from mapfold.report.files import report_path
 from mapfold.settings import DEFAULT_BROADCAST_SIZE, MIN_MEMORY, Settings, partition_count, whole_number
 from mapfold.sizes import format_size, parse_size
 from mapfold.storage.output import Output
@@ -151,7 +152,7 @@ class Engine:
             resume=resume,
             debug=debug,
             redact=redact,
-            reports=tuple(map(_report_path, _as_list(report))),
+            reports=tuple(map(report_path, _as_list(report))),
             broadcast_size=parse_size(broadcast_size, "broadcast_size"),
             rules=rules_without(rules_off),
         )
@@ -368,10 +369,3 @@ def _side_files(files: Iterable[PathName] | Mapping[str, PathName]) -> dict[str,
         if found.setdefault(name, str(resolved)) != str(resolved):
             raise UsageError(f"two side files are called {name}; give each its own name, as in --file NAME=PATH")
     return found
-
-
-def _report_path(name: PathName) -> Path:
-    path = Path(name).expanduser().resolve()
-    if path.suffix.lower() not in (".html", ".json") or not path.parent.is_dir():
-        raise UsageError(f"the report {name} must be an .html or .json file in a folder that exists")
-    return path

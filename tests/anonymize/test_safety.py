@@ -88,9 +88,10 @@ def test_private_files_go_nowhere_that_they_would_do_harm(inline, tmp_path, monk
     (tmp_path / "in.json").write_text(text)
     (tmp_path / "out").mkdir()
     for action, message in (
-        (lambda: anonymize("in.json", "out", quasi="age", k=2, report="in.json"), "overlaps the input"),
-        (lambda: audit("in.json", quasi="age", report="in.json"), "overlaps the input"),
-        (lambda: audit(people(9, 1), quasi="age", original="in.json", report="in.json"), "overlaps the input"),
+        (lambda: anonymize("in.json", "out", quasi="age", k=2, report="in.json"), "is not a report"),
+        (lambda: audit("in.json", quasi="age", report="in.json"), "is not a report"),
+        (lambda: audit(people(9, 1), quasi="age", original="in.json", report="in.json"), "is not a report"),
+        (lambda: audit(".", quasi="age", report="a.html"), "overlaps the input"),
         (lambda: anonymize("in.json", f"file://{tmp_path}/out", quasi="age", k=2, report="out/a.html"), "inside"),
         (lambda: export_hierarchies("in.json", "memory://trees", quasi="age"), "on this machine"),
     ):

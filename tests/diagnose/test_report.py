@@ -35,6 +35,21 @@ def report(make_engine, tmp_path):
     return run
 
 
+@pytest.mark.parametrize("name", ["orders.json", "index.html"])
+def test_a_report_replaces_only_a_report_or_an_empty_file(make_engine, tmp_path, name):
+    path = tmp_path / name
+    path.touch()
+    for _ in range(2):
+        with make_engine(backend="inline", report=path):
+            mf.from_items([1]).count()
+    assert "backend" in path.read_text(encoding="utf-8")
+    text = '{"format": 1}' if path.suffix == ".json" else "<!doctype html>\n<title>mapfold</title>"
+    path.write_text(text)
+    with pytest.raises(mf.OutputError, match="is not a report"):
+        make_engine(report=path)
+    assert path.read_text() == text
+
+
 def section(text, name):
     return re.search(f'<section id="{name}">.*?</section>', text, re.DOTALL)[0]
 

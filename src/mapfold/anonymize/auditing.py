@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import mapfold as mf
 from mapfold.anonymize import measuring, releasing
 from mapfold.anonymize.coding import sensitive_codes
-from mapfold.anonymize.places import check_report
 from mapfold.anonymize.preparing import Prepared, all_schemes, models_of, read_schemes
 from mapfold.anonymize.results import Audit, Findings
 from mapfold.anonymize.source import Source, confidentially
 from mapfold.anonymize.spec import Names, PathName, Spec, spec_of
 from mapfold.anonymize.survey import Survey, survey
+from mapfold.report.files import report_path
 
 
 def audit(
@@ -39,7 +38,7 @@ def audit(
     """
     models = {"k": k, "l": l, "entropy_l": entropy_l, "recursive": recursive, "t": t}
     spec = spec_of({"quasi": quasi, "sensitive": sensitive, **models}, is_release=False)
-    check_report(report)
+    report = None if report is None else report_path(report)
     from_files = read_schemes(spec, hierarchy)
     with confidentially():
         source, found = _surveyed(input, spec, report, with_quasi=report is not None and original is None)
@@ -48,7 +47,7 @@ def audit(
         books, wanted = [book for book, _ in coded], models_of(spec, [distribution for _, distribution in coded])
         after = measuring.risks(source.table, spec.quasi, books, wanted)
         if report is not None:
-            from mapfold.anonymize.page import write_report
+            from mapfold.anonymize.page import write_findings
 
             plain = Spec(spec.quasi, k=2)
             prepared = Prepared(raw, plain, whole, all_schemes(plain, from_files, whole))
@@ -61,9 +60,7 @@ def audit(
             )
             facts = {"Quasi-identifiers": ", ".join(spec.quasi), "Sensitive": ", ".join(spec.sensitive) or "none"}
             curve = releasing.loss_by_k(prepared, {})
-            write_report(
-                Path(report), Findings(title, before, after, loss, curve, None, "mondrian, for k alone", facts)
-            )
+            write_findings(report, Findings(title, before, after, loss, curve, None, "mondrian, for k alone", facts))
         return after
 
 

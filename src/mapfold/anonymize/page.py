@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -11,10 +10,10 @@ from typing import Any
 
 from mapfold.anonymize.results import Audit, Findings, mean_loss
 from mapfold.anonymize.wording import Figure, figures, share
-from mapfold.report.markup import Markup, meter, note, table, tag
-from mapfold.report.page import document, tiles
+from mapfold.report.files import write_report
+from mapfold.report.markup import Markup, document, meter, note, table, tag
+from mapfold.report.page import tiles
 from mapfold.sizes import amount
-from mapfold.storage.scratch import writing
 from mapfold.version import VERSION
 
 FORMAT = 1
@@ -33,10 +32,8 @@ h1, td { overflow-wrap: anywhere; }
 """
 
 
-def write_report(path: Path, findings: Findings) -> None:
-    text = page(findings) if path.suffix.lower() == ".html" else json.dumps(_plain(findings), indent=1)
-    with writing(path):
-        path.write_text(text, encoding="utf-8")
+def write_findings(path: Path, findings: Findings) -> None:
+    write_report(path, _plain(findings), lambda: page(findings))
 
 
 def _plain(findings: Findings) -> dict[str, Any]:

@@ -28,8 +28,3 @@ def private_path(path: PathName, label: str) -> Path:
     if "://" in os.fspath(path):
         raise UsageError(f"the {label} is private, and must be on this machine")
     return Path(path)
-
-
-def check_report(path: PathName | None) -> None:
-    if path is not None and (Path(path).suffix.lower() not in (".html", ".json") or not Path(path).parent.is_dir()):
-        raise UsageError(f"the report {path} must be an .html or .json file in a folder that exists")

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import mapfold as mf
 from mapfold.anonymize import growing, measuring, people, releasing
 from mapfold.anonymize.hierarchy import lineages_text
-from mapfold.anonymize.places import check_places, check_report, private_path
+from mapfold.anonymize.places import check_places, private_path
 from mapfold.anonymize.preparing import Prepared, all_schemes, read_schemes
 from mapfold.anonymize.pseudonyms import key_check, key_for
 from mapfold.anonymize.results import Findings, Release
@@ -19,6 +19,7 @@ from mapfold.anonymize.source import Source, confidentially
 from mapfold.anonymize.spec import Names, Options, PathName, spec_of
 from mapfold.anonymize.state import State, claimed, people_path
 from mapfold.anonymize.survey import survey
+from mapfold.report.files import report_path
 from mapfold.storage.scratch import writing
 
 
@@ -44,8 +45,8 @@ def anonymize(
         options: The roles, the models and the method; `quasi` and `k` are required.
     """
     spec = spec_of(options)
-    check_report(report)
     check_places(output, overwrite, state=state, report=report, key_file=key_file)
+    report = None if report is None else report_path(report)
     key, from_files = key_for(spec.pseudonymize, key_file), read_schemes(spec, hierarchy)
     with confidentially(), nullcontext() if state is None else claimed(Path(state), is_new=True):
         source = Source(input)
@@ -70,12 +71,12 @@ def anonymize(
             people.remember(source.table, spec, people_path(Path(state), 0))
             growing.record(first, Path(state), table, found)
         if report is not None:
-            _write_report(Path(report), source, prepared, table, release)
+            _write_report(report, source, prepared, table, release)
         return release
 
 
 def _write_report(path: Path, source: Source, prepared: Prepared, table: mf.Table, release: Release) -> None:
-    from mapfold.anonymize.page import write_report
+    from mapfold.anonymize.page import write_findings
 
     spec = prepared.spec
     before, after = (
@@ -91,7 +92,7 @@ def _write_report(path: Path, source: Source, prepared: Prepared, table: mf.Tabl
     }
     curve = releasing.loss_by_k(prepared, {spec.k: release.loss})
     title, listed = f"The release meets {', '.join(release.models)}", {k: ", ".join(v) for k, v in facts.items() if v}
-    write_report(path, Findings(title, before, after, release.loss_by_column, curve, spec.k, spec.method, listed))
+    write_findings(path, Findings(title, before, after, release.loss_by_column, curve, spec.k, spec.method, listed))
 
 
 def export_hierarchies(input: Any, output: PathName, *, quasi: Names) -> dict[str, Path]:

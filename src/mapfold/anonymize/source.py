@@ -58,7 +58,7 @@ class Source:
                 raise mf.InputError(f"the column {name!r} is nested; make columns of its fields with select()")
 
     def check_apart_from(self, report: PathName | None) -> None:
-        """A report replaces any file of its name, and a table may be a .json file too."""
+        """In a folder that is being audited, the report would be published with the release."""
         if report is not None and (scan := self.table.frame().scan):
             check_apart(os.fspath(report), [os.path.realpath(report)], scan.stored.paths)
 

@@ -13,7 +13,7 @@ from mapfold.cube.arrays import np
 from mapfold.cube.lattice import Names
 from mapfold.cube.surprises import Findings, Search, Surprise, spread
 from mapfold.errors import OutputError, UsageError
-from mapfold.report.markup import Markup, meter, note, table, tag
+from mapfold.report.markup import Markup, document, meter, note, table, tag
 from mapfold.sizes import amount
 from mapfold.storage.scratch import writing
 
@@ -22,10 +22,6 @@ _LONGEST_LABEL = 60
 _NOTABLE = 4  # A score that chance seldom gives among some thousands of cells.
 _STEPS = (1.5, 3, 5, 8)  # The scores at which the heat map deepens.
 _DOT = " \N{MIDDLE DOT} "
-_HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-)
 
 Key = tuple[Any, ...]  # A cell's values of some levels.
 
@@ -66,10 +62,7 @@ def page(search: Search, rows: str | None, columns: str | None, dims: Names | No
         tag("div", *_tiles(search, findings), class_="tiles"),
         *(tag("section", tag("h2", title), *parts, id=name) for name, (title, parts) in sections.items()),
     )
-    sheets = (resources.files(package) / "page.css" for package in ("mapfold.report", "mapfold.cube"))
-    style = Markup("".join(sheet.read_text("utf-8") for sheet in sheets))
-    head = tag("head", _HEAD, tag("title", f"Cube of {measure}"), tag("style", style))
-    return f"<!doctype html>{tag('html', head, tag('body', body), lang='en')}\n"
+    return document(f"Cube of {measure}", body, resources.files("mapfold.cube").joinpath("page.css").read_text("utf-8"))
 
 
 def _tiles(search: Search, findings: Findings) -> Iterator[Markup]:

@@ -26,6 +26,7 @@ from mapfold.plan import logical
 from mapfold.plan.branches import Branch, Wave
 from mapfold.plan.planner import Planner, PlanOptions, kept, planning
 from mapfold.plan.stages import PlannedStage
+from mapfold.report.files import write_report
 from mapfold.settings import Settings
 from mapfold.sizes import MB, format_size
 from mapfold.storage.output import BAD_RECORDS, TABLE_MANIFEST, Output, Part
@@ -314,10 +315,11 @@ class Job:
     def _write_reports(self, error: BaseException | None) -> None:
         if self._settings.reports and self._has_begun():
             from mapfold.driver.history import history
-            from mapfold.report.files import write_report
+            from mapfold.report.page import page
 
+            data = history(self._plan, self._settings, self.ledger, error)
             for path in self._settings.reports:
-                write_report(path, history(self._plan, self._settings, self.ledger, error))
+                write_report(path, data, partial(page, data))
 
 
 def _check_room(size: int, room: int | None) -> None:

@@ -5,10 +5,17 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Iterable, Sequence
+from importlib import resources
+
+from mapfold.report.files import GENERATOR
 
 # Controls, overrides of direction, and lone surrogates, which UTF-8 cannot hold.
 _INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STAGE_COLOURS = 4
+_HEAD = (
+    f'<meta charset="utf-8">{GENERATOR}<meta name="viewport" content="width=device-width, initial-scale=1">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
 
 
 class Markup(str):
@@ -22,6 +29,12 @@ def tag(name: str, /, *children: str, **attributes: str) -> Markup:
     )
     content = "".join(child if isinstance(child, Markup) else _escape(child) for child in children)
     return Markup(f"<{name}{written}>{content}</{name}>")
+
+
+def document(title: str, body: Markup, more_style: str = "") -> str:
+    style = Markup(resources.files("mapfold.report").joinpath("page.css").read_text(encoding="utf-8") + more_style)
+    head = tag("head", Markup(_HEAD), tag("title", f"{title} - mapfold"), tag("style", style))
+    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
 
 def _escape(text: str) -> str:

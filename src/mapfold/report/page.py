@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from importlib import resources
 from typing import Any
 
-from mapfold.report.markup import Markup, duration, meter, note, stage_label, swatch, table, tag
+from mapfold.report.markup import Markup, document, duration, meter, note, stage_label, swatch, table, tag
 from mapfold.report.skew import skew
 from mapfold.report.timeline import timeline
 from mapfold.sizes import amount, format_size
@@ -16,10 +15,6 @@ Stage = dict[str, Any]
 
 _MOST_COUNTERS = 200
 _LONGEST_NAME = 200
-_HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-)
 
 
 def page(history: dict[str, Any]) -> str:
@@ -43,12 +38,6 @@ def page(history: dict[str, Any]) -> str:
         *(tag("section", tag("h2", name), *parts, id=name.lower()) for name, parts in sections.items() if parts),
     )
     return document(title, body)
-
-
-def document(title: str, body: Markup, more_style: str = "") -> str:
-    style = Markup(resources.files("mapfold.report").joinpath("page.css").read_text(encoding="utf-8") + more_style)
-    head = tag("head", _HEAD, tag("title", f"{title} - mapfold"), tag("style", style))
-    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
 
 def _headlines(history: dict[str, Any]) -> Markup:
