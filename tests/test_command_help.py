@@ -1,4 +1,4 @@
-"""What holds for every command: an example, help for each option, and one spelling for one idea."""
+"""What holds for every command and bundled job: an example, help for each option, and one spelling for one idea."""
 
 import argparse
 import re
@@ -7,6 +7,9 @@ from collections import defaultdict
 
 import pytest
 
+from mapfold.cli import run
+from mapfold.cli.job_command import add_job_options
+from mapfold.cli.job_file import JobFile, bundled_jobs
 from mapfold.cli.main import all_parsers, main
 
 PARSERS = {parser.prog: parser for parser in all_parsers()}
@@ -97,3 +100,25 @@ def test_a_command_that_starts_an_engine_takes_all_of_its_resources_and_can_be_q
     engine = {"--workers", "--memory", "--scratch", "--backend", "--address", "--split-size"}
     flags = {flag for action in shown(parser) for flag in action.option_strings}
     assert "--workers" not in flags or engine | {"--quiet"} <= flags
+
+
+@pytest.mark.parametrize("name", bundled_jobs())
+def test_a_bundled_job_explains_every_option_and_has_a_valid_example(name):
+    job, parser = JobFile(name), run.parser()
+    add_job_options(parser, job)
+    described = job.help()
+    assert described.description
+    assert list(described.options) == [parameter.name for parameter in job.parameters()]
+    assert [help for help in described.options.values() if not 0 < len(help) <= 80] == []
+    assert described.examples and parser.examples == described.examples
+    for example in described.examples:
+        given = parser.parse_intermixed_args(shlex.split(example)[2:])
+        assert given.job == name and given.inputs
+
+
+def test_an_option_has_one_type_in_all_bundled_jobs():
+    types = defaultdict(set)
+    for name in bundled_jobs():
+        for parameter in JobFile(name).parameters():
+            types[parameter.name].add(parameter.annotation)
+    assert {name: found for name, found in types.items() if len(found) > 1} == {}

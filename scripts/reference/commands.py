@@ -36,10 +36,7 @@ are names with commas between them. An option marked … may be repeated. Every 
 LAYOUT = """\
 The [shared options](#shared-options) and the [bundled jobs](#bundled-jobs) follow the commands. A row in a command's
 own table takes the place of the shared one."""
-JOBS = """\
-[Library](library.md#bundled-jobs) describes their input and output. `mapfold run NAME --help` prints a job's options.
-For a job file of your own, that help comes from the file's docstring, where a line that starts with `$ mapfold` is an
-example, and from the `Args:` section of the docstring of `pipeline`."""
+JOBS = "[Library](library.md#bundled-jobs) describes their input and output."
 
 
 class Option(NamedTuple):

@@ -26,11 +26,17 @@ def records(pictures):
 def test_the_mean_image_averages_light(tmp_path, cli):
     pictures = [scene(seed) for seed in range(5)]
     records(pictures).write_images(tmp_path / "a.hib")
-    done = cli("run", "mean-image", "a.hib", "-o", "out", "--width", 48, "--height", 36, "--workers", 1)
+    done = cli("run", "mean-image", "a.hib", "-o", "out", "--size", "48x36", "--workers", 1)
     assert done.returncode == 0, done.stderr
     expected = np.mean([light_of(picture) for picture in pictures], axis=0)
     assert np.load(tmp_path / "out/part-00000.mean.npy") == pytest.approx(expected, abs=1e-6)
     assert light_of(pillow.open(tmp_path / "out/part-00000.mean.png")) == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("size", ["", "x3", "3x", "3x4x5", "-1", "0", "2x0"])
+def test_the_mean_image_refuses_a_bad_size(size):
+    with pytest.raises(mf.UsageError, match=r"--size takes pixels|from 1 to"):
+        mean_image.pipeline(records([]), size=size)
 
 
 @pytest.mark.parametrize("window", [False, True])

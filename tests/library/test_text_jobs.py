@@ -62,7 +62,7 @@ def test_tf_idf_matches_scikit_learn(run_job):
 def test_tf_idf_takes_files_or_rows_as_documents(run_job, tmp_path):
     assert run_job(tf_idf.pipeline, "b a\nb\n", top=1) == [(str(tmp_path / "input.txt"), "b", 2 / math.sqrt(5))]
     assert run_job(tf_idf.pipeline, 'ID,Text\nx,"cafe\u0301, CAFÉ"\n', "in.csv") == [("x", "café", 1.0)]
-    with pytest.raises(mf.MapfoldError, match="no field 'id' among name, text; name one with --key-field"):
+    with pytest.raises(mf.MapfoldError, match="no column 'id' among name, text; name one with --key-column"):
         run_job(tf_idf.pipeline, "name,text\nx,y\n", "in.csv")
 
 

@@ -1,6 +1,8 @@
 """Classify texts with a --model from bayes-train. Gives each text's name, its likeliest label and that probability.
 
 The input is lines of text, each perhaps after a name and a tab, or rows of CSV, JSON Lines or Parquet.
+
+$ mapfold run bayes-classify inbox.txt --model model/
 """
 
 import math
@@ -16,9 +18,16 @@ Verdicts = mf.Dataset[tuple[Any, str, float]]
 
 
 def pipeline(
-    records: mf.Dataset[Any], *, model: str, smoothing: float = 1.0, key_field: str = "id", text_field: str = "text"
+    records: mf.Dataset[Any], *, model: str, smoothing: float = 1.0, key_column: str = "id", text_column: str = "text"
 ) -> Verdicts:
-    texts = keyed_texts(records, key_field, text_field, needs_key=False)
+    """
+    Args:
+        model: The folder that bayes-train wrote.
+        smoothing: Added to each word's count under each label.
+        key_column: Of a table, the one with the name.
+        text_column: Of a table, the one with the text.
+    """
+    texts = keyed_texts(records, key_column, text_column, needs_key=False)
     return classify(
         texts, mf.read_text(model).filter(str.strip).map(lambda line: line.split("\t")), smoothing=smoothing
     )

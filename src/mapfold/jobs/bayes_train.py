@@ -1,6 +1,8 @@
 """Train a naive Bayes text classifier. The output is the --model of bayes-classify.
 
 The input is lines of a label, a tab and a text, or rows of CSV, JSON Lines or Parquet.
+
+$ mapfold run bayes-train labelled.csv -o model/
 """
 
 from collections.abc import Iterator
@@ -15,8 +17,13 @@ MODEL_FORMAT = ("naive-bayes", "1")
 Model = mf.Dataset[tuple[Any, ...]]
 
 
-def pipeline(records: mf.Dataset[Any], *, key_field: str = "label", text_field: str = "text") -> Model:
-    return train(keyed_texts(records, key_field, text_field, needs_key=True))
+def pipeline(records: mf.Dataset[Any], *, key_column: str = "label", text_column: str = "text") -> Model:
+    """
+    Args:
+        key_column: Of a table, the one with the label.
+        text_column: Of a table, the one with the text.
+    """
+    return train(keyed_texts(records, key_column, text_column, needs_key=True))
 
 
 def train(examples: mf.Dataset[Text]) -> Model:

@@ -1,4 +1,7 @@
-"""Find the connected components of an edge list. Gives each node, and the least node of its component."""
+"""Find the connected components of an edge list. Gives each node, and the least node of its component.
+
+$ mapfold run components edges.txt -o components/
+"""
 
 import sys
 from typing import Any
@@ -12,6 +15,10 @@ input_format = "text"
 
 
 def pipeline(lines: mf.Dataset[str], *, detect_header: bool = True) -> Labels:
+    """
+    Args:
+        detect_header: Skip a line such as source,target, instead of reading it as an edge.
+    """
     return components(parse_edges(lines, detect_header))
 
 

@@ -1,4 +1,7 @@
-"""Pass every record on unchanged, to convert between formats."""
+"""Pass every record on unchanged, to convert between formats.
+
+$ mapfold run copy sales.csv -o sales.jsonl --single-file
+"""
 
 from typing import Any
 

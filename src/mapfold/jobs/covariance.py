@@ -1,6 +1,8 @@
 """The covariance of grey image patches, with its principal components drawn in components.png.
 
-Each image gives a grid of patches of linear luminance. --window fades each towards its edges, as HIPI's example does.
+Each image gives a grid of patches of linear luminance.
+
+$ mapfold run covariance photos/ -o covariance/ --patch 16
 """
 
 from collections.abc import Iterator
@@ -27,6 +29,13 @@ Moments = tuple[int, Any, Any]
 def pipeline(
     images: mf.Dataset[Image], *, patch: int = 32, grid: int = 10, components: int = 15, window: bool = True
 ) -> mf.Dataset[tuple[str, Any]]:
+    """
+    Args:
+        patch: A patch's side in pixels, from 2 to 64.
+        grid: Take N by N patches from each image.
+        components: How many to keep and draw.
+        window: Fade each patch towards its edges, as HIPI's example does.
+    """
     whole_number(patch, "--patch", 2, 64)
     whole_number(grid, "--grid", 1, 100)
     shown = min(whole_number(components, "--components", 1, 1024), patch * patch)

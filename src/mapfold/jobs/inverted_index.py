@@ -1,4 +1,7 @@
-"""For each word, in lower case, list the files that hold it and how often."""
+"""For each word, in lower case, list the files that hold it and how often.
+
+$ mapfold run inverted-index books/ -o index/
+"""
 
 import re
 from collections import Counter

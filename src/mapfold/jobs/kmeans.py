@@ -1,7 +1,8 @@
 """Cluster points, given as one line of numbers each. Gives each cluster's number and its centre.
 
-Name the number of --clusters, or a file of starting --centres. With --assign it gives each point's cluster and the
-point instead.
+Give either --clusters or --centres.
+
+$ mapfold run kmeans points.csv --clusters 3
 """
 
 import math
@@ -38,6 +39,14 @@ def pipeline(
     max_rounds: int = 300,
     assign: bool = False,
 ) -> mf.Dataset[tuple[Any, ...]]:
+    """
+    Args:
+        clusters: How many to find, starting from a sample that follows --seed.
+        centres: A file of points to start from, one for each cluster.
+        tolerance: Stop when the centres together move by no more.
+        max_rounds: Stop after N rounds at the latest, with a warning.
+        assign: Give each point's cluster and the point, instead of the centres.
+    """
     if (clusters is None) == (centres is None):
         raise mf.UsageError("give either --clusters N or --centres FILE")
 

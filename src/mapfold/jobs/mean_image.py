@@ -1,5 +1,9 @@
-"""Average images as light, each cropped to one size. Writes mean.png, and mean.npy with the linear values."""
+"""Average images as light, each cropped to one size. Writes mean.png, and mean.npy with the linear values.
 
+$ mapfold run mean-image photos/ -o mean/ --size 320x200
+"""
+
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,9 +16,15 @@ input_format = "images"
 output_format = ResultFiles()
 
 
-def pipeline(images: mf.Dataset[Image], *, width: int = 256, height: int = 256) -> mf.Dataset[tuple[str, Any]]:
-    size = size_pair((width, height))
-    light = images.map(lambda image: image.pixels(size, "cover", linear=True))
+def pipeline(images: mf.Dataset[Image], *, size: str = "256") -> mf.Dataset[tuple[str, Any]]:
+    """
+    Args:
+        size: In pixels: one number, or 320x200.
+    """
+    if not (given := re.fullmatch(r"(\d+)(?:x(\d+))?", size.lower())):
+        raise mf.UsageError(f"--size takes pixels, such as 256 or 320x200, not {size!r}")
+    sides = size_pair((int(given[1]), int(given[2] or given[1])))
+    light = images.map(lambda image: image.pixels(sides, "cover", linear=True))
     return light.map_partitions(add_up).reduce(average, partitions=1)
 
 

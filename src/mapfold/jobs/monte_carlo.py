@@ -2,6 +2,8 @@
 
 Each input line has a name, the spot price, the strike, the yearly interest rate, the yearly volatility and the years
 to expiry, such as `acme,100,105,0.03,0.2,1`. The same --seed gives the same result.
+
+$ mapfold run monte-carlo options.csv --trials 1000000
 """
 
 import math
@@ -28,6 +30,10 @@ class Option(NamedTuple):
 
 
 def pipeline(lines: mf.Dataset[str], *, trials: int = 100_000) -> Estimates:
+    """
+    Args:
+        trials: Outcomes to simulate for each line.
+    """
     return simulate(lines.flat_map(_option), discounted_payoff, trials)
 
 

@@ -1,6 +1,8 @@
 """Find images that look alike. Each record is two names, and the number of bits by which their hashes differ.
 
 Images with equal hashes are each paired with the first of them, and only that one is compared with the others.
+
+$ mapfold run near-duplicates photos/ --distance 4
 """
 
 from collections.abc import Iterator
@@ -20,6 +22,10 @@ Pair = tuple[str, str, int]
 
 
 def pipeline(images: mf.Dataset[Image], *, distance: int = 6) -> mf.Dataset[Pair]:
+    """
+    Args:
+        distance: The most bits by which a pair's 64-bit hashes differ, up to 15.
+    """
     whole_number(distance, "--distance", 0, 15)
     # Hashes that differ in at most d bits agree on one of any d + 1 bands, so only those need comparing.
     edges = [64 * band // (distance + 1) for band in range(distance + 2)]

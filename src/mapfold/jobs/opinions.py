@@ -1,7 +1,8 @@
 """Score texts with a lexicon. Gives each subject, its texts, how many are positive and negative, and their mean score.
 
-The input is lines of a subject, a tab and a text, or rows of CSV, JSON Lines or Parquet. Each line of the --lexicon
-file has a word or phrase and its score.
+The input is lines of a subject, a tab and a text, or rows of CSV, JSON Lines or Parquet.
+
+$ mapfold run opinions reviews.csv --lexicon scores.txt --key-column product
 """
 
 import math
@@ -26,11 +27,18 @@ def pipeline(
     records: mf.Dataset[Any],
     *,
     lexicon: str,
-    key_field: str = "subject",
-    text_field: str = "text",
+    key_column: str = "subject",
+    text_column: str = "text",
     negation: bool = True,
 ) -> Opinions:
-    texts = keyed_texts(records, key_field, text_field, needs_key=False)
+    """
+    Args:
+        lexicon: A file with a word or phrase and its score on each line.
+        key_column: Of a table, the one with the subject.
+        text_column: Of a table, the one with the text.
+        negation: Let an English word such as "not" turn the sign of the next term.
+    """
+    texts = keyed_texts(records, key_column, text_column, needs_key=False)
     entries = mf.read_text(lexicon).flat_map(_entry).fold(mf.Mean())
     return entries.defer(lambda scores: opinions(texts, dict(scores), negation=negation))
 

@@ -1,4 +1,7 @@
-"""Rank the nodes of a directed graph, given as an edge list. Gives each node and its rank; the ranks add up to 1."""
+"""Rank the nodes of a directed graph, given as an edge list. Gives each node and its rank; the ranks add up to 1.
+
+$ mapfold run pagerank edges.txt -o ranks/
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -22,6 +25,13 @@ def pipeline(
     max_rounds: int = 100,
     detect_header: bool = True,
 ) -> Ranks:
+    """
+    Args:
+        damping: The chance of following a link, from 0 to 1.
+        tolerance: Stop when the ranks together move by no more.
+        max_rounds: Stop after N rounds at the latest, with a warning.
+        detect_header: Skip a line such as source,target, instead of reading it as an edge.
+    """
     return pagerank(parse_edges(lines, detect_header), damping=damping, tolerance=tolerance, max_rounds=max_rounds)
 
 

@@ -1,7 +1,9 @@
 """Cut web logs, in the Common or Combined Log Format, into visits.
 
 Gives the visitor, the first and last time, the number of requests, and the first and last page. A visitor is the user
-name where the log has one, and otherwise the address. A pause of more than --gap-minutes ends a visit.
+name where the log has one, and otherwise the address.
+
+$ mapfold run sessions access.log --gap-minutes 15 -o visits/
 """
 
 import re
@@ -34,6 +36,10 @@ class Session(NamedTuple):
 
 
 def pipeline(lines: mf.Dataset[str], *, gap_minutes: float = 30) -> mf.Dataset[Session]:
+    """
+    Args:
+        gap_minutes: A longer pause ends a visit.
+    """
     if not 0 <= gap_minutes < 1e9:
         raise mf.UsageError(f"--gap-minutes must be from 0 to a billion, not {gap_minutes}")
     return sessions(lines.flat_map(parse_request), timedelta(minutes=gap_minutes))

@@ -1,4 +1,7 @@
-"""Sort lines, whole or by one field (counted from 1). Ties keep input order."""
+"""Sort lines, whole or by one field. Ties keep input order.
+
+$ mapfold run sort counts/ --field 2 --numeric --reverse
+"""
 
 import mapfold as mf
 
@@ -13,6 +16,13 @@ def pipeline(
     numeric: bool = False,
     reverse: bool = False,
 ) -> mf.Dataset[str]:
+    """
+    Args:
+        field: Sort by this one, counting from 1, instead of the whole line.
+        separator: What stands between a line's fields.
+        numeric: Compare as numbers, instead of as text.
+        reverse: Put the greatest first.
+    """
     if field is not None and field < 1:
         raise mf.UsageError("--field counts from 1")
     if not separator:

@@ -1,7 +1,8 @@
 """Weigh the words of each document by TF-IDF. Gives the document, the word and its weight, heaviest first.
 
-Each text file is a document. With --by-line each line is one: a name, a tab and the text. So is each row of CSV, JSON
-Lines or Parquet.
+Each text file is a document, and so is each row of CSV, JSON Lines or Parquet.
+
+$ mapfold run tf-idf books/ --top 10
 """
 
 import math
@@ -19,14 +20,22 @@ def pipeline(
     records: mf.Dataset[Any],
     *,
     by_line: bool = False,
-    key_field: str = "id",
-    text_field: str = "text",
+    key_column: str = "id",
+    text_column: str = "text",
     top: int | None = None,
 ) -> Weights:
+    """
+    Args:
+        by_line: Take each line of a text file as a document: a name, a tab and the text.
+        key_column: Of a table, the one with the name.
+        text_column: Of a table, the one with the text.
+        top: Give only each document's N heaviest words.
+    """
+
     def document(record: Any) -> list[Text]:
         if isinstance(record, str) and not by_line:
             return [(mf.context().input_path, record)]
-        return keyed_text(key_field, text_field, True, record)
+        return keyed_text(key_column, text_column, True, record)
 
     return tf_idf(records.flat_map(document), top=top)
 

@@ -1,4 +1,7 @@
-"""List each pair of nodes where a path leads from the first to the second, given a directed edge list."""
+"""List each pair of nodes where a path leads from the first to the second, given a directed edge list.
+
+$ mapfold run transitive-closure edges.txt -o paths/
+"""
 
 import sys
 from operator import or_
@@ -11,6 +14,10 @@ input_format = "text"
 
 
 def pipeline(lines: mf.Dataset[str], *, detect_header: bool = True) -> mf.Dataset[Edge]:
+    """
+    Args:
+        detect_header: Skip a line such as source,target, instead of reading it as an edge.
+    """
     return transitive_closure(parse_edges(lines, detect_header))
 
 

@@ -1,4 +1,7 @@
-"""Count how often each word occurs. Words are separated by white space."""
+"""Count how often each word occurs. Words are separated by white space.
+
+$ mapfold run wordcount books/ -o counts/
+"""
 
 import mapfold as mf
 

@@ -22,35 +22,35 @@ def words(text: str) -> list[str]:
     return _WORDS(normalized(text))
 
 
-def keyed_texts(records: mf.Dataset[Any], key_field: str, text_field: str, *, needs_key: bool) -> mf.Dataset[Text]:
-    """`(key, text)` from rows with these fields, or from lines of a key, a tab and a text.
+def keyed_texts(records: mf.Dataset[Any], key_column: str, text_column: str, *, needs_key: bool) -> mf.Dataset[Text]:
+    """`(key, text)` from rows with these columns, or from lines of a key, a tab and a text.
 
     Unless it `needs_key`, a line without a tab is its own key.
     """
-    return records.flat_map(partial(keyed_text, key_field, text_field, needs_key))
+    return records.flat_map(partial(keyed_text, key_column, text_column, needs_key))
 
 
-def keyed_text(key_field: str, text_field: str, needs_key: bool, record: Any) -> list[Text]:
+def keyed_text(key_column: str, text_column: str, needs_key: bool, record: Any) -> list[Text]:
     if isinstance(record, Mapping):
-        key, text = _named(record, key_field, "--key-field"), _named(record, text_field, "--text-field") or ""
+        key, text = _named(record, key_column, "--key-column"), _named(record, text_column, "--text-column") or ""
     elif isinstance(record, str):
         key, tab, text = record.partition("\t")
         if not tab and record.strip():
             if needs_key:
-                raise mf.RecordError(f"write the {key_field}, a tab and the text; or use --input-format csv or jsonl")
+                raise mf.RecordError(f"write the {key_column}, a tab and the text; or use --input-format csv or jsonl")
             text = record
-        if (key.strip().lower(), text.strip().lower()) == (key_field.lower(), text_field.lower()):
+        if (key.strip().lower(), text.strip().lower()) == (key_column.lower(), text_column.lower()):
             skip_header()
             return []
     else:
-        raise mf.RecordError("expected a line of text, or a row with named fields; check --input-format")
+        raise mf.RecordError("expected a line of text, or a row with named columns; check --input-format")
     if not isinstance(text, str):
-        raise mf.RecordError(f"the field {text_field} does not hold text; check --text-field")
+        raise mf.RecordError(f"the column {text_column} does not hold text; check --text-column")
     key = key.strip() if isinstance(key, str) else key
     if key not in ("", None):
         return [(key, text)]
     if text.strip():
-        raise mf.RecordError(f"the text has no {key_field}")
+        raise mf.RecordError(f"the text has no {key_column}")
     return []
 
 
@@ -61,6 +61,6 @@ def _named(row: Mapping[str, Any], name: str, option: str) -> Any:
         if str(other).strip().lower() == name.lower():
             return row[other]
     raise mf.InputError(
-        f"there is no field {name!r} among {', '.join(map(str, row))[:200]}; "
+        f"there is no column {name!r} among {', '.join(map(str, row))[:200]}; "
         f"name one with {option}, or pass --input-format text for lines with a tab and no header"
     )
