@@ -145,6 +145,20 @@ def test_a_pipelines_parameters_become_typed_options(output_of, write):
     ]
 
 
+def test_only_the_annotations_of_options_must_exist_when_a_job_runs(output_of, write):
+    job = """
+        from __future__ import annotations
+        from typing import TYPE_CHECKING
+
+        if TYPE_CHECKING:
+            from mapfold import Dataset
+
+        def pipeline(lines: Dataset[str], *, times: int | None = None) -> Dataset[str]:
+            return lines.map(lambda line: line * times)
+    """
+    assert output_of(write("job.py", job), "-", "--times", 2, stdin="a\n") == "aa\n"
+
+
 def test_help_after_a_job_lists_its_options(output_of, write):
     text = output_of(write("job.py", OPTIONS_JOB), "--help")
     assert "--workers" in text
@@ -179,6 +193,10 @@ def test_the_inverted_index_counts_each_word_by_file(output_of, write):
     write("in/a.txt", "Fox, fox!\n")
     write("in/b.txt.gz", gzip.compress(b"fox den\n"))
     assert output_of("inverted-index", "in") == 'den\t{"in/b.txt.gz": 1}\nfox\t{"in/a.txt": 2, "in/b.txt.gz": 1}\n'
+
+
+def test_the_inverted_index_takes_both_spellings_of_an_accent_for_one_word(output_of, write):
+    assert output_of("inverted-index", write("a.txt", "\u00e9te e\u0301te\n")) == '\u00e9te\t{"a.txt": 2}\n'
 
 
 def test_a_trial_run_counts_across_files_and_stops_before_later_bad_input(output_of, write):
@@ -239,6 +257,9 @@ JOBS = {
     "returns.py": "def pipeline(records):\n    records.map(len)\n",
     "clash.py": "def pipeline(records, *, workers=1):\n    return records\n",
     "options.py": OPTIONS_JOB,
+    "hint.py": "def pipeline(records, *, day: 'date'):\n    return records\n",
+    "value.py": "pipeline = 3\n",
+    "method.py": "def pipeline(records):\n    return records.flatmap(str.split)\n",
 }
 
 
@@ -259,6 +280,9 @@ JOBS = {
         ("nothing.py in.txt", 2, "nothing.py must define", "mapper(record)"),
         ("combiner.py in.txt", 2, "no reducer", "add reducer"),
         ("returns.py in.txt", 2, "not NoneType", "must return a Dataset"),
+        ("hint.py in.txt", 2, "an annotation of pipeline() in hint.py", "'date' is not defined"),
+        ("value.py in.txt", 2, "value.py must define", "pipeline(records)"),
+        ("method.py in.txt", 2, "the job method.py failed while it was being built", "no attribute 'flatmap'"),
         ("clash.py in.txt", 2, "--workers is one of mapfold's own", "rename `workers`"),
         ("options.py in.txt", 2, "required", "--min-count"),
         ("options.py in.txt --min-count 1 --price cheap", 2, "'cheap'", "Decimal"),

@@ -43,7 +43,7 @@ class JobFile:
         self.name = name
         self.module = _load(name)
         self.pipeline: Callable[..., Any] | None = getattr(self.module, "pipeline", None)
-        if self.pipeline is None and not (hasattr(self.module, "mapper") or hasattr(self.module, "reducer")):
+        if not callable(self.pipeline or self._get("mapper") or self._get("reducer")):
             raise UsageError(f"{name} must define mapper(record) and reducer(key, values), or pipeline(records)")
 
     def help(self) -> JobHelp:
@@ -66,13 +66,20 @@ class JobFile:
         """Those that become command-line options."""
         if self.pipeline is None:
             return []
-        with _running_job_code(self.name):
-            parameters = list(inspect.signature(self.pipeline, eval_str=True).parameters.values())[1:]
-        return [
+        options = [
             parameter
-            for parameter in parameters
+            for parameter in list(inspect.signature(self.pipeline).parameters.values())[1:]
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         ]
+        # Not eval_str, since the annotations of the records and the result may name what only a type checker imports.
+        names = getattr(inspect.unwrap(self.pipeline), "__globals__", vars(self.module))
+        with _running_job_code(f"an annotation of pipeline() in {self.name} cannot be read"):
+            return [
+                option.replace(annotation=eval(option.annotation, names))
+                if isinstance(option.annotation, str)
+                else option
+                for option in options
+            ]
 
     def build(self, records: Dataset[Any], options: Mapping[str, Any]) -> Dataset[Any]:
         """The records of all its outputs."""
@@ -80,7 +87,7 @@ class JobFile:
         return outputs if isinstance(outputs, Dataset) else Dataset.union(*outputs.values())
 
     def outputs(self, records: Dataset[Any], options: Mapping[str, Any]) -> Dataset[Any] | dict[str, Dataset[Any]]:
-        with _running_job_code(self.name):
+        with _running_job_code(f"the job {self.name} failed while it was being built"):
             built = self.pipeline(records, **options) if self.pipeline else self._short_form(records)
         if isinstance(built, Mapping) and built:
             return {name: self._finished(dataset) for name, dataset in built.items()}
@@ -125,13 +132,13 @@ def _load(name: str) -> ModuleType:
     module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
     module.__file__ = str(path.resolve())
     cloudpickle.register_pickle_by_value(module)
-    with _running_job_code(name):
+    with _running_job_code(f"the job {name} cannot be loaded"):
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     return module
 
 
 @contextmanager
-def _running_job_code(name: str) -> Iterator[None]:
+def _running_job_code(failure: str) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -140,4 +147,4 @@ def _running_job_code(name: str) -> Iterator[None]:
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_engine_code(frame.filename)]
         lines = [*traceback.format_list(frames[-4:]), *traceback.format_exception_only(error)]
-        raise UsageError(f"the job {name} cannot be loaded\n{''.join(lines).rstrip()}") from None
+        raise UsageError(f"{failure}\n{''.join(lines).rstrip()}") from None

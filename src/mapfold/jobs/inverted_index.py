@@ -3,13 +3,11 @@
 $ mapfold run inverted-index books/ -o index/
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
 import mapfold as mf
-
-WORD = re.compile(r"\w+")
+from mapfold.jobs.common.texts import words
 
 Postings = Iterator[tuple[str, int]]
 
@@ -18,7 +16,7 @@ input_format = "text"
 
 def mapper(line: str) -> Iterator[tuple[str, tuple[str | None, int]]]:
     posting = (mf.context().input_path, 1)
-    for word in WORD.findall(line.lower()):
+    for word in words(line):
         yield word, posting
 
 
