@@ -101,6 +101,12 @@ def test_a_kill_at_any_file_operation_loses_nothing_and_counts_nothing_twice(cli
     assert len(os.listdir(tmp_path / "out.state")) == 2
 
 
+def test_a_job_that_uses_its_input_only_in_a_deferred_step_is_refused_for_that(cli, tmp_path):
+    append(tmp_path, "x\n")
+    done = cli("run", "opinions", "logs", "--lexicon", "helper.py", "-o", "out", "--incremental")
+    assert (done.returncode, "only inside defer" in done.stderr) == (2, True)
+
+
 def test_work_waits_for_a_size_or_an_age():
     backlog = Backlog(Thresholds(size=100, age=60))
     assert not backlog.is_due({}, 0)
@@ -150,6 +156,27 @@ def test_watch_follows_the_input_and_lets_its_workers_go(tmp_path, scratch):
         (tmp_path / "logs" / "b.txt").write_text("y\n")
         wait_until(lambda: "y" in output(tmp_path))
     assert " worker-seconds for " in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(("exists", "reason"), [(True, "has no files yet"), (False, "logs does not exist")])
+def test_watch_says_why_it_waits_for_its_first_run_even_when_quiet(tmp_path, scratch, exists, reason):
+    if not exists:
+        (tmp_path / "logs").rmdir()
+    with watching(tmp_path, scratch, "--quiet"):
+        wait_until(lambda: reason in (tmp_path / "log").read_text())
+        (tmp_path / "logs").mkdir(exist_ok=True)
+        append(tmp_path, "x\n")
+        wait_until(lambda: output(tmp_path) == "x\t1\n")
+    assert "worker-seconds" not in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [("sqlite:///a.db -I table=a", "only files can be watched"), ("logs --interval inf", "--interval must be")],
+)
+def test_watch_refuses_to_wait_for_ever(cli, arguments, cause):
+    done = cli("watch", "job.py", *arguments.split(), "-o", "out")
+    assert (done.returncode, cause in done.stderr) == (2, True)
 
 
 CACHING_JOB = """

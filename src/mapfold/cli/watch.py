@@ -41,8 +41,8 @@ def main(arguments: list[str]) -> int:
     given = command.given
     destination = Destination(given, command.job.output_format)
     state_folder(given)
-    if not (given.interval > 0 and given.max_age >= 0):
-        raise UsageError("--interval must be more than 0, and --max-age at least 0")
+    if not (0 < given.interval < 1e9 and given.max_age >= 0):
+        raise UsageError("--interval must be between 0 and a billion, and --max-age at least 0")
     thresholds = Thresholds(parse_size(given.min_size, "--min-size"), given.max_age)
     if given.backend == "inline":
         restart_as_worker("watch", arguments)
@@ -50,6 +50,7 @@ def main(arguments: list[str]) -> int:
     with Engine(**engine_keywords(given)) as engine:
         watch = Watch(engine, thresholds, given.interval, given.keep_warm)
         records = command.records()
+        _check_input(engine, records.node)
         others: list[logical.Node] = []  # The job's other sources, from which its caches are made.
         others_seen: Sizes = {}
 
@@ -75,8 +76,19 @@ def main(arguments: list[str]) -> int:
                 given.overwrite = True
                 tell(given, summary(result), detail("held", f"{watch.worker_seconds:,.1f} worker-seconds so far"))
         finally:
-            log_line(f"Held {watch.worker_seconds:,.1f} worker-seconds for {amount(watch.runs, 'run')}")
+            tell(given, f"Held {watch.worker_seconds:,.1f} worker-seconds for {amount(watch.runs, 'run')}")
     return 0
+
+
+def _check_input(engine: Engine, node: logical.Node) -> None:
+    """Input may be yet to come, but waiting in silence would hide a misspelt path."""
+    if not (isinstance(node, logical.Read) and isinstance(node.source, FileSource)):
+        raise UsageError("only files can be watched, and not a database")
+    try:
+        if not node.source.files(engine.plan_options().splitting):
+            log_line("mapfold: waiting, because the input has no files yet")
+    except InputError as error:
+        log_line(f"mapfold: waiting, because {error}")
 
 
 def _sources(outputs: Dataset[Any] | dict[str, Dataset[Any]], records: Dataset[Any]) -> list[logical.Node]:

@@ -71,8 +71,10 @@ class _Update:
     def __init__(self, roots: Sequence[logical.Node], source: logical.Node) -> None:
         self._engine = engine = current_engine()
         nodes = list(logical.ancestry(roots))
-        if not (isinstance(source, logical.Read) and isinstance(source.source, FileSource) and source in nodes):
+        if not (isinstance(source, logical.Read) and isinstance(source.source, FileSource)):
             raise UsageError("only a job that reads files can be incremental")
+        if source not in nodes:
+            raise UsageError("a job cannot be incremental if it uses its input only inside defer or a loop's step")
         if engine.settings.limit is not None or engine.settings.resume:
             raise UsageError("an incremental run cannot take --limit or --resume")
         self._hooks = [node.hooks for node in nodes if isinstance(node, logical.WithHooks)][:1]
