@@ -151,3 +151,10 @@ def test_a_job_that_always_fails_gets_its_own_error_unless_bad_records_are_allow
 def test_empty_input_does_not_pass(cli):
     done = cli("check", "wordcount", "-")
     assert (done.returncode, "no records" in done.stderr) == (1, True)
+
+
+def test_a_sample_that_is_cut_by_its_size_does_not_suggest_a_higher_limit(monkeypatch):
+    monkeypatch.setattr("mapfold.diagnose.sampling._LARGEST_SAMPLE", 100)
+    with SampleEngine(10, backend="inline") as engine:
+        engine.sampled(mf.from_items(["x" * 60] * 5).node, 1)
+    assert engine.left_out() == ["Used only the first 2 records (read 5 items); a sample holds no more."]

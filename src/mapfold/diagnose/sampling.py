@@ -134,7 +134,8 @@ class SampleEngine(Engine):
     def left_out(self) -> list[str]:
         """A sentence for each source that has more records than its sample."""
         return [
-            f"Used only the first {len(sample):,} records ({source.describe()}); --limit changes that."
+            f"Used only the first {len(sample):,} records ({source.describe()}); "
+            + ("--limit changes that." if sample.size < _LARGEST_SAMPLE else "a sample holds no more.")
             for source, sample in self.samples.items()
             if not sample.is_whole
         ]
