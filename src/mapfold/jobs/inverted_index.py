@@ -1,12 +1,13 @@
-"""For each word, in lower case, list the files that hold it and how often."""
+"""For each word, in lower case, list the files that hold it and how often.
 
-import re
+$ mapfold run inverted-index books/ -o index/
+"""
+
 from collections import Counter
 from collections.abc import Iterator
 
 import mapfold as mf
-
-WORD = re.compile(r"\w+")
+from mapfold.jobs.common.texts import words
 
 Postings = Iterator[tuple[str, int]]
 
@@ -15,7 +16,7 @@ input_format = "text"
 
 def mapper(line: str) -> Iterator[tuple[str, tuple[str | None, int]]]:
     posting = (mf.context().input_path, 1)
-    for word in WORD.findall(line.lower()):
+    for word in words(line):
         yield word, posting
 
 
