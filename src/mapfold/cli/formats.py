@@ -39,6 +39,8 @@ def input_source(paths: list[str], given: argparse.Namespace, declared: Any = No
         if len(paths) > 1 or given.input_format:
             raise UsageError("a database must be the only input, and takes no --input-format")
         return DatabaseSource(paths[0], **converted(DatabaseSource, texts, "a database", skip=1))
+    if declared == "text" and not given.input_format:
+        _refuse_field_delimiter(given.delimiter)
     format = _chosen(given.input_format, declared, InputFormat, texts)
     if not isinstance(format, InputFormat):
         format = input_format(paths, format, lambda kind: _create(kind, texts), may_mix)
@@ -58,6 +60,15 @@ def output_format(
         format = _create(registry.format_class(format, "output"), texts)
     assert isinstance(format, OutputFormat)
     return format
+
+
+def _refuse_field_delimiter(delimiter: str | None) -> None:
+    """The flag parts a CSV file's fields, and its user may not know that this job reads such a file as text."""
+    if delimiter and _unescaped(delimiter) in (",", ";", "\t", "|"):
+        raise UsageError(
+            "this job reads lines, so --delimiter would say what ends a line, not a field; "
+            "leave it out, or add --input-format text if you mean that"
+        )
 
 
 def _chosen(named: str | None, declared: Any, base: type, texts: Mapping[str, str]) -> Any:

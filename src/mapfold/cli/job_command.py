@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mapfold.cli.conversion import conversion
 from mapfold.cli.formats import input_source
-from mapfold.cli.job_file import JobFile, bundled_jobs
+from mapfold.cli.job_file import JobFile, bundled_jobs, is_job
 from mapfold.cli.options import CONTEXT, INPUT_FORMAT, PLANNING, add_options
 from mapfold.cli.parser import Parser
 from mapfold.cli.running import engine_keywords
@@ -51,13 +51,16 @@ def job_parser(command: str, description: str, example: str) -> Parser:
 
 def parse_command(parser: Parser, arguments: list[str]) -> Command:
     """In two passes, because the job's own options are known only once it is loaded."""
-    first, _ = parser.parse_known_intermixed_args(arguments)
+    first, unknown = parser.parse_known_intermixed_args(arguments)
     if first.job is None and not first.help:
         parser.error("name a job and its input")
     job = None
     if first.job is None:
         parser.add_argument_group("bundled jobs", textwrap.fill(", ".join(bundled_jobs()), break_on_hyphens=False))
     else:
+        before = arguments[: arguments.index(first.job)]
+        if before and before[-1] in unknown and not is_job(first.job):  # It is that option's value.
+            parser.error(f"there is no option {before[-1]}; if it is the job's own, put it after JOB")
         options = engine_keywords(first)
         driver.set(Context(options.get("config", {}), Resources(options.get("files", {}), {})))
         job = JobFile(first.job)

@@ -38,6 +38,10 @@ def bundled_jobs() -> list[str]:
     return [module.name.replace("_", "-") for module in pkgutil.iter_modules(jobs.__path__) if not module.ispkg]
 
 
+def is_job(name: str) -> bool:
+    return Path(name).expanduser().is_file() or name.replace("_", "-") in bundled_jobs()
+
+
 class JobFile:
     def __init__(self, name: str) -> None:
         self.name = name
@@ -122,11 +126,11 @@ def _as_help(sentence: str) -> str:
 
 
 def _load(name: str) -> ModuleType:
+    if not is_job(name):
+        raise UsageError(f"there is no job file {name}; name a Python file, or one of: {', '.join(bundled_jobs())}")
     path = Path(name).expanduser()
     if not path.is_file():
-        if name.replace("_", "-") in bundled_jobs():
-            return import_module(f"{jobs.__name__}.{name.replace('-', '_')}")
-        raise UsageError(f"there is no job file {name}; name a Python file, or one of: {', '.join(bundled_jobs())}")
+        return import_module(f"{jobs.__name__}.{name.replace('-', '_')}")
     # Like a script: its neighbours can be imported, and its functions travel by value with the globals they use.
     sys.path.insert(0, str(path.resolve().parent))
     module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)

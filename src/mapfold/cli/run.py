@@ -25,8 +25,10 @@ def main(arguments: list[str]) -> int:
     command = parse_command(parser(), arguments)
     given = command.given
     destination = Destination(given, command.job.output_format)
-    if (given.state and not given.incremental) or (given.snapshots and given.incremental):
-        raise UsageError("--incremental goes with --state, and not with --snapshots")
+    if given.state and not given.incremental:
+        raise UsageError("--state is for --incremental")
+    if given.snapshots and given.incremental:
+        raise UsageError("--incremental does not go with --snapshots")
     if given.backend == "inline":
         restart_as_worker("run", arguments)
 

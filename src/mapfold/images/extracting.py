@@ -7,9 +7,10 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from mapfold.errors import OutputError
 from mapfold.images.image import Image, expect_image
 from mapfold.images.names import unique_paths
-from mapfold.storage.output import BAD_RECORDS, Part
+from mapfold.storage.output import BAD_RECORDS, AlreadyExists, Part
 from mapfold.storage.outputs import output_at
 from mapfold.storage.writing import PartFile
 
@@ -44,6 +45,8 @@ def extract(images: Dataset[Image], path: str | os.PathLike[str], *, apart_from:
         skipped = "".join(f"{json.dumps(entry._asdict())}\n" for entry in result.skipped)
         named = [part._replace(name=name) for part, name in zip(parts, unique_paths(wanted), strict=True)]
         output.commit(named, {BAD_RECORDS: skipped.encode()} if skipped else {})
+    except AlreadyExists:
+        raise OutputError(f"the output {output.name} already exists; choose another path, or remove it") from None
     finally:
         output.close(keep_staged=False)
     result.counters["output.bytes"] = sum(part.size for part in parts)

@@ -23,6 +23,14 @@ def size_pair(size: Size) -> tuple[int, int]:
     return whole_number(sides[0], "a width", 1, _LONGEST_SIDE), whole_number(sides[1], "a height", 1, _LONGEST_SIDE)
 
 
+def size_in(text: str) -> tuple[int, int]:
+    """As --size takes it."""
+    width, by, height = text.lower().partition("x")
+    if not (width.isdecimal() and (height.isdecimal() or not by)):
+        raise UsageError(f"--size takes pixels, such as 256 or 320x200, not {text!r}")
+    return size_pair((int(width), int(height or width)))
+
+
 def checked_mode(mode: Mode) -> Mode:
     if mode not in get_args(Mode):
         raise UsageError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r}")

@@ -6,7 +6,7 @@ import io
 import re
 from typing import Any
 
-from mapfold.errors import RecordError
+from mapfold.errors import RecordError, UsageError
 from mapfold.formats.output import Create, OutputFormat, PartWriter
 from mapfold.images.image import Image
 
@@ -29,6 +29,9 @@ class ResultFiles(OutputFormat):
         saved = io.BytesIO()
         np.save(saved, value, allow_pickle=False)
         return name, saved.getvalue()
+
+    def check_single_file(self, path: str) -> None:
+        raise UsageError("this job's results are several files; write them to a folder, with -o DIR")
 
     def open(self, create: Create, memory: int) -> PartWriter:
         return _Writer(create)

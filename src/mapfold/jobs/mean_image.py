@@ -9,7 +9,7 @@ from typing import Any
 
 import mapfold as mf
 from mapfold.images import Image
-from mapfold.images.options import size_pair
+from mapfold.images.options import size_in
 from mapfold.images.results import ResultFiles
 
 input_format = "images"
@@ -21,9 +21,7 @@ def pipeline(images: mf.Dataset[Image], *, size: str = "256") -> mf.Dataset[tupl
     Args:
         size: In pixels: one number, or 320x200.
     """
-    if not (given := re.fullmatch(r"(\d+)(?:x(\d+))?", size.lower())):
-        raise mf.UsageError(f"--size takes pixels, such as 256 or 320x200, not {size!r}")
-    sides = size_pair((int(given[1]), int(given[2] or given[1])))
+    sides = size_in(size)
     light = images.map(lambda image: image.pixels(sides, "cover", linear=True))
     return light.map_partitions(add_up).reduce(average, partitions=1)
 

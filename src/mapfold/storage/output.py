@@ -62,8 +62,12 @@ class Output(ABC):
     def close(self, keep_staged: bool) -> None: ...
 
 
+class AlreadyExists(OutputError):
+    """For a caller that has no --overwrite to recommend."""
+
+
 def already_exists(name: str) -> OutputError:
-    return OutputError(f"the output {name} already exists; choose another path, or replace it with --overwrite")
+    return AlreadyExists(f"the output {name} already exists; choose another path, or replace it with --overwrite")
 
 
 def check_apart(name: str, claimed: Iterable[str], inputs: Iterable[str]) -> None:

@@ -20,7 +20,7 @@ from mapfold.cli.running import running
 from mapfold.cli.summary import summary, tell
 from mapfold.errors import UsageError
 from mapfold.images import Image
-from mapfold.images.options import QUALITY, Fit, checked_quality, size_pair
+from mapfold.images.options import QUALITY, Fit, checked_quality, size_in
 
 
 def parser() -> Parser:
@@ -28,7 +28,7 @@ def parser() -> Parser:
     parser = image_parser("thumbnails", "-o PATH [options]", description, "photos.hib -o small.hib --size 128")
     add_bundle_output(parser, "PATH", "NAME.hib, NAME.tar, or a new folder", (*BUNDLES, "files"))
     add = parser.section("thumbnails")
-    add("--size", type=_size, default=256, metavar="PIXELS", help="one number, or 320x200 (default: 256)")
+    add("--size", default="256", metavar="PIXELS", help="one number, or 320x200 (default: 256)")
     help = "inside the size (the default), or cropped or distorted to fill it"
     add("--fit", choices=get_args(Fit), default="contain", help=help)
     add("--image-format", choices=("jpeg", "png", "webp"), default="jpeg", help="of the copies (default: jpeg)")
@@ -39,7 +39,7 @@ def parser() -> Parser:
 
 def main(arguments: list[str]) -> int:
     given = parser().parse_intermixed_args(arguments)
-    size, quality = size_pair(given.size), checked_quality(given.quality)
+    size, quality = size_in(given.size), checked_quality(given.quality)
     kind = given.output_format or bundle_named(given.output) or "files"
     if kind == "hib" and given.image_format == "webp":
         raise UsageError("a HIB cannot hold WebP; write a .tar, or choose another --image-format")
@@ -51,10 +51,3 @@ def main(arguments: list[str]) -> int:
         result = write_files(small, given) if kind == "files" else write_bundles(small, given)
     tell(given, summary(result))
     return 0
-
-
-def _size(text: str) -> tuple[int, int]:
-    width, by, height = text.lower().partition("x")
-    if not (width.isdecimal() and (height.isdecimal() or not by)):
-        raise UsageError(f"--size takes pixels, such as 256 or 320x200, not {text!r}")
-    return int(width), int(height or width)
