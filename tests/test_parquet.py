@@ -208,3 +208,15 @@ def test_damage_is_an_error_that_names_the_file(tmp_path):
 def test_an_unknown_compression_is_refused():
     with pytest.raises(mf.UsageError, match="use one of zstd"):
         ParquetOutput(compression="zip")
+
+
+@pytest.mark.parametrize("split_size", [100, None])
+def test_a_file_with_one_damaged_row_group_is_skipped_whole(make_engine, tmp_path, split_size):
+    pq.write_table(pa.table({"n": [-1]}), tmp_path / "sound.parquet")
+    path = tmp_path / "damaged.parquet"
+    pq.write_table(pa.table({"n": range(300)}), path, row_group_size=100, write_page_checksum=True)
+    data = bytearray(path.read_bytes())
+    data[pq.read_metadata(path).row_group(1).column(0).data_page_offset - 1] ^= 0xFF
+    path.write_bytes(data)
+    with make_engine(backend="inline", split_size=split_size, skip_damaged_files=True):
+        assert mf.read_parquet(tmp_path / "*.parquet").collect() == [{"n": -1}]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from typing import Any, BinaryIO
@@ -28,34 +28,40 @@ class ParquetInput(InputFormat):
 
     name = "Parquet"
     unit = "row"
-    splittable = True
+    splittable = finds_damage = True
 
     def __init__(self, columns: Sequence[str] | None = None, nanoseconds: bool = False) -> None:
         require("pyarrow", "tables")
         self.columns = column_list(columns)
         self.nanoseconds = nanoseconds
 
+    def select(self, files: list[InputFile]) -> list[InputFile]:
+        """A name such as x.parquet.gz tells of the compression inside the file."""
+        return [file._replace(is_plain=True) for file in files]
+
     def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
         if file.size <= split_size:
-            return [ParquetPiece(self, file)]
+            return [FilePiece(self, file)]
         try:
-            with open_input(file, lambda size: None, decompress=False) as stream, _noticing_damage(file.name):
+            with open_input(file, lambda size: None) as stream, _noticing_damage(file.name):
                 offsets = _offsets(require("pyarrow.parquet", "tables").read_metadata(stream))
         except DamagedFile:
-            return [ParquetPiece(self, file)]  # Its task reports it, or skips it.
+            return [FilePiece(self, file)]  # Its task reports it, or skips it.
         starts = [0]
         for start, end in pairwise(offsets[1:]):
             if end - starts[-1] > split_size:
                 starts.append(start)
-        return [ParquetPiece(self, file, start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]
+        pieces = [FilePiece(self, file, start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]
+        for piece in pieces:
+            piece.continues = False  # Its positions count from the start of the file.
+        return pieces
 
-    def read(self, stream: BinaryIO, start: int, end: int | None, name: str = "") -> Iterator[Batch | Unreadable]:
-        """Positions count from the start of the file."""
-        with _noticing_damage(name or "the input"):
+    def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
+        with _noticing_damage(stream.name):
             file = self._open(stream)
-            stored, folders = file.schema_arrow.names, folder_columns(name)
+            stored, folders = file.schema_arrow.names, folder_columns(stream.name)
             folders = {column: value for column, value in folders.items() if column not in stored}
-            columns = check_columns(self.columns, [*stored, *folders], name or "the input")
+            columns = check_columns(self.columns, [*stored, *folders], stream.name)
             decode = _Decoder(columns, folders, self.nanoseconds)
             position = 0
             for group, offset in enumerate(_offsets(file.metadata)[:-1]):
@@ -82,19 +88,6 @@ class ParquetInput(InputFormat):
             # Spark's timestamps. As nanoseconds, those after the year 2262 would wrap around.
             coerce_int96_timestamp_unit="us",
         )
-
-
-class ParquetPiece(FilePiece):
-    format: ParquetInput
-
-    def __init__(self, format: ParquetInput, file: InputFile, start: int = 0, end: int | None = None) -> None:
-        super().__init__(format, file, start, end)
-        self.continues = False
-
-    def read(self, on_read: Callable[[int], None]) -> Iterator[Batch | Unreadable]:
-        # A name such as x.parquet.gz tells of the compression inside the file.
-        with open_input(self.file, on_read, decompress=False) as stream:
-            yield from self.format.read(stream, self.start, self.end, self.name)
 
 
 def _offsets(metadata: Any) -> list[int]:
