@@ -310,3 +310,31 @@ def test_the_command_reads_standard_input_and_refuses_an_existing_output(cli, tm
     assert counts == Counter("bab")
     again = cli(*arguments, stdin="c\n")
     assert again.returncode == 1 and "--overwrite" in again.stderr
+
+
+@pytest.mark.parametrize("maps", [1, 4])
+def test_a_damaged_file_is_skipped_whole_however_many_mappers_are_asked_for(stream, maps):
+    marks = ("-inputreader", "StreamXmlRecordReader,begin=<,end=>", "-mapper", "cat", "--skip-damaged-files")
+    assert stream(b"<a>" * 20 + b"<cut", *marks, f"-Dmapreduce.job.maps={maps}") == [b""]
+
+
+def test_marks_need_not_be_utf8(stream):
+    reader = os.fsdecode(b"StreamXmlRecordReader,begin=\xfe,end=\xff")
+    assert stream(b"a\xfeb\xffc", "-inputreader", reader, "-mapper", "cat") == [b"\xfeb\xff\t\n"]
+
+
+def test_what_cannot_be_shipped_is_named(stream):
+    Path("folder").mkdir()
+    Path("folder/link").symlink_to("nowhere")
+    with pytest.raises(mf.InputError, match=r"cannot ship folder .*folder/link"):
+        stream(b"a\n", "-files", "folder")
+    Path("cut.tgz").write_bytes(gzip.compress(bytes(range(256)) * 4)[:30])
+    with pytest.raises(mf.InputError, match=r"cannot ship cut\.tgz"):
+        stream(b"a\n", "-archives", "cut.tgz")
+
+
+@pytest.mark.parametrize("encoding", ["unheard-of", "shift_jis"])
+def test_a_configuration_that_cannot_be_decoded_is_refused(stream, encoding):
+    Path("job.xml").write_text(f'<?xml version="1.0" encoding="{encoding}"?><configuration/>')
+    with pytest.raises(mf.UsageError, match="cannot read the configuration"):
+        stream(b"a\n", "-conf", "job.xml")

@@ -70,17 +70,20 @@ class Packing:
         if self._origins.setdefault(name, origin) != origin:
             raise UsageError(f"two files are called {name} in a task's folder; rename one, as in PATH#NAME")
         made = os.path.join(self._temporary, f"shipped-{len(self.side_files)}-{os.urandom(4).hex()}")
-        if is_url(path):
-            origin = _download(path, made)
-        elif not os.path.exists(origin):
-            raise InputError(f"{path}, which the job ships to its tasks, does not exist")
-        if os.path.isdir(origin):
-            with tarfile.open(f"{made}.tar", "w", dereference=True) as archive:
-                archive.add(origin, ".")
-            origin, is_archive = f"{made}.tar", True
-        if is_archive:
-            if not (tarfile.is_tarfile(origin) or zipfile.is_zipfile(origin)):
+        try:
+            if is_url(path):
+                origin = _download(path, made)
+            elif not os.path.exists(origin):
+                raise InputError(f"{path}, which the job ships to its tasks, does not exist")
+            if os.path.isdir(origin):
+                with tarfile.open(f"{made}.tar", "w", dereference=True) as archive:
+                    archive.add(origin, ".")
+                origin, is_archive = f"{made}.tar", True
+            if is_archive and not (tarfile.is_tarfile(origin) or zipfile.is_zipfile(origin)):
                 raise InputError(f"{display_name(path)} is not a zip, jar or tar archive")
+        except (OSError, EOFError) as error:
+            raise InputError(f"cannot ship {display_name(path)} to the tasks: {error}") from None
+        if is_archive:
             self._archives.add(name)
         self.side_files[name] = origin
 

@@ -52,7 +52,8 @@ class MapperInput(InputFormat):
 
     def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
         size = max(self.sizes.least, min(self.sizes.most, max(self.sizes.usual, split_size)))
-        pieces = self._format.cut(file, sys.maxsize if codec_of(file) else size)
+        is_whole = codec_of(file) or split_size == sys.maxsize  # The engine asks for that to skip damaged files.
+        pieces = self._format.cut(file, sys.maxsize if is_whole else size)
         for piece in pieces:
             piece.format, piece.alone = self, True
         return pieces
@@ -133,7 +134,7 @@ def marked_input(reader: str, properties: Properties, joiner: bytes) -> MapperIn
     if not (options["begin"] and options["end"]) or options.get("slowmatch", "false").lower() != "false":
         raise UsageError(f"-inputreader takes {name},begin=TEXT,end=TEXT, and has no slowmatch")
     has_key = not properties.flag("stream.map.input.ignoreKey", False)
-    format = MarkedInput(options["begin"].encode(), options["end"].encode())
+    format = MarkedInput(*(options[key].encode(errors="surrogateescape") for key in ("begin", "end")))
     return MapperInput(format, partial(_line, joiner if has_key else None))
 
 

@@ -67,7 +67,7 @@ def settings_of(given: argparse.Namespace) -> Iterator[tuple[str, str]]:
         try:
             for element in ElementTree.parse(path).iter("property"):
                 yield element.findtext("name", "").strip(), element.findtext("value", "")
-        except (OSError, ElementTree.ParseError) as error:
+        except (OSError, ElementTree.ParseError, LookupError, ValueError) as error:  # The last two for its encoding.
             raise UsageError(f"cannot read the configuration {path}: {error}") from None
     yield from (assignment("-D", text) for text in given.properties)
     for name, value in (("mapreduce.job.reduces", given.numReduceTasks), ("fs.defaultFS", given.fs)):
