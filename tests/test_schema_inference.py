@@ -3,7 +3,7 @@ import enum
 import pickle
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from decimal import Decimal
 from functools import reduce
 from typing import NamedTuple
@@ -178,6 +178,11 @@ def test_the_records_complete_what_a_schema_leaves_open():
 def test_a_bad_schema_is_refused(schema):
     with pytest.raises(mf.UsageError, match="schema"):
         declared(schema)
+
+
+def test_an_annotation_that_cannot_be_resolved_is_named():
+    with pytest.raises(mf.UsageError, match="schema Order, name 'Address' is not defined"):
+        declared(make_dataclass("Order", [("to", "Address")]))
 
 
 _LEAVES = st.sampled_from([None, 1, -(2**60), 10**40, 0.5, Decimal("0.25"), Decimal("1e-40"), "a", NAIVE, AWARE])

@@ -1,6 +1,7 @@
 """Formats on the command line: `run`'s input and output options, and `cat`."""
 
 import gzip
+import inspect
 import io
 import json
 import signal
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mapfold.cli import run as run_command
+from mapfold.cli.conversion import value_for
 from mapfold.cli.main import main
 
 SALES = "day,city,amount\n2024-01-31,Zürich,007\n2024-02-01,Oslo,2\n2024-01-31,Oslo,3\n"
@@ -178,3 +180,8 @@ def test_bad_options_are_refused_by_name(mapfold, tmp_path, options, message):
     assert ended.status == 2
     assert message in ended.err
     assert [path.name for path in tmp_path.iterdir()] == ["sales.csv"]
+
+
+def test_a_list_of_booleans_is_read_by_its_words():
+    parameter = inspect.Parameter("flags", inspect.Parameter.KEYWORD_ONLY, annotation=list[bool])
+    assert value_for(parameter, "true,false,0") == [True, False, False]

@@ -157,3 +157,9 @@ def test_a_format_of_ones_own_gets_splits_located_errors_and_layouts(make_engine
         with pytest.raises(mf.JobError, match=r"a\.bin, byte 8"):
             numbers.map(lambda number: 1 / (number - 7)).collect()
     assert (tmp_path / "n").read_text() == "10"
+
+
+def test_a_closed_standard_input_is_an_error(inline, monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(mf.InputError, match="standard input is closed"):
+        mf.read_text("-").collect()

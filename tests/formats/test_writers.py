@@ -65,6 +65,7 @@ def test_csv_takes_tuples_named_tuples_and_a_schema(tmp_path):
     assert written([pair("a", 1)], "2.csv") == "word,count\na,1\n"
     assert written([("a", dt.date(2024, 1, 2))], "3.TSV", schema={"k": str, "v": dt.date}) == "k\tv\na\t2024-01-02\n"
     assert written([{"b": [1], "a": 0.5}], "4.csv", schema=["a", "b"], separator=";", header=False) == "0.5;[1]\n"
+    assert written([(1, 2)], "4b.csv", schema=make_dataclass("Point", [("x", int), ("y", int)])) == "x,y\n1,2\n"
     assert written([], "5.csv", schema=["a", "b"]) == "a,b\n"
     with pytest.raises(mf.JobError, match="the field 'c' is not in the schema"):
         written([{"c": 1}], "6.csv", schema=["a"])
@@ -255,3 +256,12 @@ def test_a_table_gets_each_row_once_when_workers_die(make_engine, tmp_path):
         result = mf.from_items(range(100)).map(fragile).write_database(f"sqlite:///{tmp_path}/a.db", "t")
     assert result.counters["tasks.retried"] == 1
     assert query(tmp_path / "a.db", "SELECT n FROM t") == [(number,) for number in range(100)]
+
+
+def test_odd_output_paths_mean_what_they_do_to_a_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mf.from_items(["a"]).write_text("~no-such-user", single_file=True)
+    assert (tmp_path / "~no-such-user").read_text() == "a\n"
+    os.symlink("loop", "loop")
+    with pytest.raises(mf.OutputError, match="cannot write loop"):
+        mf.from_items(["a"]).write_text("loop")

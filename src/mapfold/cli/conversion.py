@@ -84,7 +84,7 @@ def _converter(kind: Any) -> Callable[[str], Any]:
 
     def convert(text: str) -> Any:
         try:
-            return parse(text)
+            return _TRUTH[text.lower()] if kind is bool else parse(text)
         except Exception:  # argparse expects ValueError, which Decimal, for one, does not raise.
             raise argparse.ArgumentTypeError(f"{text!r} is not a valid {function_name(kind)}") from None
 

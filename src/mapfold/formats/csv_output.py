@@ -12,6 +12,7 @@ from mapfold.errors import RecordError, UsageError
 from mapfold.formats import formulas
 from mapfold.formats.csv_input import check_separator
 from mapfold.formats.output import LineFormat
+from mapfold.formats.schema.declaring import declared
 from mapfold.formats.schema.values import fields_of, named_fields
 from mapfold.kernel.misuse import preview
 from mapfold.kernel.text_rules import text_form
@@ -43,7 +44,8 @@ class CsvOutput(LineFormat):
         self._is_inferred = False
         self._is_numbered = False  # The columns are just column1, column2 and so on.
         if schema is not None:
-            names = list(getattr(schema, "names", schema))
+            is_class = isinstance(schema, type)
+            names = list(declared(schema).children if is_class else getattr(schema, "names", schema))
             if isinstance(schema, str) or not names or len(set(names)) < len(names):
                 raise UsageError(f"schema must be a list of different column names, not {schema!r}")
             self._set_columns(names)

@@ -39,7 +39,7 @@ class StagedBeside(Output):
 
     def __init__(self, name: str, overwrite: bool) -> None:
         self.name = name
-        self._target = Path(name).expanduser().resolve()
+        self._target = real_path(name)
         self._overwrite = overwrite
         self._work = _work_folder(self._target)
         self._lock: LockedFolder | None = None
@@ -139,6 +139,11 @@ class LocalOutput(StagedBeside):
         if not exchange.exchange(new, self._target):
             os.rename(self._target, self._work / "old")
             os.rename(new, self._target)
+
+
+def real_path(name: str) -> Path:
+    """Path's own methods raise RuntimeError for `~name` with no such user, and for a loop of links."""
+    return Path(os.path.realpath(os.path.expanduser(name)))
 
 
 def clear_abandoned_work(location: str) -> None:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from mapfold.storage.local_file_output import LocalFileOutput
+from mapfold.storage.local_output import real_path
 from mapfold.storage.output import Part, already_exists, not_a_file
 from mapfold.storage.scratch import writing
 
@@ -20,7 +20,7 @@ class LocalPairOutput(LocalFileOutput):
     def __init__(self, name: str, overwrite: bool, companion: str) -> None:
         super().__init__(name, overwrite)
         self._companion_name = name + companion
-        self._companion = Path(self._companion_name).expanduser().resolve()
+        self._companion = real_path(self._companion_name)
         self._former = self._work / "former"  # It exists from the start of a commit.
         self._is_committing = False
 

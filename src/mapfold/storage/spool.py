@@ -27,6 +27,8 @@ class Spool:
         if path not in self._copies:
             target = folder() / f"stream-{os.urandom(8).hex()}"
             if path == STANDARD_INPUT:
+                if sys.stdin is None:
+                    raise InputError("standard input is closed; pipe something to it, or name a file")
                 _copy(sys.stdin.buffer, target, max_lines)
             else:
                 with open(path, "rb") as stream:

@@ -61,9 +61,16 @@ def _annotations(value: Any) -> Mapping[Any, Any] | None:
     if not isinstance(value, type):
         return None
     if dataclasses.is_dataclass(value):
-        hints = typing.get_type_hints(value)
+        hints = _type_hints(value)
         return {field.name: hints[field.name] for field in dataclasses.fields(value)}
-    return typing.get_type_hints(value) if hasattr(value, "_fields") or typing.is_typeddict(value) else None
+    return _type_hints(value) if hasattr(value, "_fields") or typing.is_typeddict(value) else None
+
+
+def _type_hints(kind: type) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(kind)
+    except NameError as error:
+        raise UsageError(f"in the schema {kind.__name__}, {error}; define it at the top of its module") from None
 
 
 def _struct(annotations: Mapping[Any, Any], prefix: str, depth: int) -> Type:
