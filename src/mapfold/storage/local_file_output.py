@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from mapfold.storage.local_output import StagedBeside, sync
-from mapfold.storage.output import EXTRAS, Part, already_exists, beside, not_a_file
+from mapfold.storage.output import EXTRAS, Part, beside, check_file_replaceable
 from mapfold.storage.scratch import writing
 
 
@@ -47,8 +47,5 @@ class LocalFileOutput(StagedBeside):
     def _check_target(self) -> bool:
         if not self._target.exists():
             return False
-        if not self._target.is_file():
-            raise not_a_file(self.name)
-        if not self._overwrite:
-            raise already_exists(self.name)
+        check_file_replaceable(self.name, self._target.is_file(), self._overwrite)
         return True

@@ -15,7 +15,7 @@ import os
 import shutil
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +26,6 @@ from mapfold.storage.output import (
     Output,
     Part,
     already_exists,
-    check_apart,
     check_distinct,
     check_replaceable,
     is_job_file,
@@ -48,9 +47,6 @@ class StagedBeside(Output):
         self._syncs: dict[str, _Sync] = {}
         self.location = str(self._target)
         self.staging = str(self._work / "attempts")
-
-    def check_apart_from(self, inputs: Iterable[str]) -> None:
-        check_apart(self.name, self._claimed_paths(), inputs)
 
     def open(self, keep_staged: bool) -> None:
         with writing(self.name):
@@ -82,9 +78,6 @@ class StagedBeside(Output):
         for parent in self._created_parents:
             with suppress(OSError):
                 parent.rmdir()  # Succeeds only if nothing was committed inside.
-
-    def _claimed_paths(self) -> list[str]:
-        return [self.location]
 
     def _make_durable(self, parts: Sequence[Part]) -> None:
         for part in parts:

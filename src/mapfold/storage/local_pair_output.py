@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from mapfold.storage.local_file_output import LocalFileOutput
 from mapfold.storage.local_output import real_path
-from mapfold.storage.output import Part, already_exists, not_a_file
+from mapfold.storage.output import Part, check_file_replaceable
 from mapfold.storage.scratch import writing
 
 
@@ -71,8 +71,5 @@ class LocalPairOutput(LocalFileOutput):
             return False  # What lies there now may be half of a commit, which can be undone only under the lock.
         exists = super()._check_target()
         if self._companion.exists():
-            if not self._companion.is_file():
-                raise not_a_file(self._companion_name)
-            if not self._overwrite:
-                raise already_exists(self._companion_name)
+            check_file_replaceable(self._companion_name, self._companion.is_file(), self._overwrite)
         return exists

@@ -40,9 +40,12 @@ class Output(ABC):
     location: str  # The same however it was written.
     staging: str
 
-    @abstractmethod
     def check_apart_from(self, inputs: Iterable[str]) -> None:
         """Refuse an output that holds, or lies inside, one of these files or folders."""
+        check_apart(self.name, self._claimed_paths(), inputs)
+
+    def _claimed_paths(self) -> list[str]:
+        return [self.location]
 
     @abstractmethod
     def open(self, keep_staged: bool) -> None:
@@ -89,8 +92,12 @@ def beside(file: str, extra: str) -> str:
     return f"{folder}{slash}_{name}.{extra.removeprefix('_')}"
 
 
-def not_a_file(name: str) -> OutputError:
-    return OutputError(f"{name} is not a regular file, so a single file will not replace it; choose another path")
+def check_file_replaceable(name: str, is_file: bool, overwrite: bool) -> None:
+    """For whatever exists where a single file is to go."""
+    if not is_file:
+        raise OutputError(f"{name} is not a regular file, so a single file will not replace it; choose another path")
+    if not overwrite:
+        raise already_exists(name)
 
 
 def is_job_file(entry: str) -> bool:

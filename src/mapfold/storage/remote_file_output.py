@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from mapfold.errors import OutputError
-from mapfold.storage.output import EXTRAS, Output, Part, already_exists, beside, check_apart, not_a_file
+from mapfold.storage.output import EXTRAS, Output, Part, beside, check_file_replaceable
 from mapfold.storage.remote import Store
 from mapfold.storage.urls import canonical, display_name
 
@@ -27,9 +27,6 @@ class RemoteFileOutput(Output):
 
     def extra_path(self, name: str) -> str:
         return beside(self.name, name)
-
-    def check_apart_from(self, inputs: Iterable[str]) -> None:
-        check_apart(self.name, [self.location, *map(self.extra_path, EXTRAS)], inputs)
 
     def open(self, keep_staged: bool) -> None:
         with self._store.writing():
@@ -64,9 +61,9 @@ class RemoteFileOutput(Output):
                 "another job wrote that output in the meantime, or a worker reaches another store"
             )
 
-    def _check_target(self) -> None:
-        if details := self._store.details(self._store.path):
-            if details["type"] != "file":
-                raise not_a_file(self.name)
-            if not self._overwrite:
-                raise already_exists(self.name)
+    def _claimed_paths(self) -> list[str]:
+        return [self.location, *map(self.extra_path, EXTRAS)]
+
+    def _check_target(self, suffix: str = "") -> None:
+        if details := self._store.details(self._store.path + suffix):
+            check_file_replaceable(self.name + suffix, details["type"] == "file", self._overwrite)

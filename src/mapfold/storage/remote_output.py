@@ -26,7 +26,6 @@ from mapfold.storage.output import (
     Output,
     Part,
     already_exists,
-    check_apart,
     check_distinct,
     check_replaceable,
     is_job_file,
@@ -45,9 +44,6 @@ class RemoteOutput(Output):
         self._own_attempts: str | None = None
         self.name = display_name(url)
         self.location = canonical(url)
-
-    def check_apart_from(self, inputs: Iterable[str]) -> None:
-        check_apart(self.name, [self.location], inputs)
 
     def open(self, keep_staged: bool) -> None:
         with self._store.writing():

@@ -5,9 +5,9 @@ Readers find the pair by NAME, so that leaves first and arrives last: they see t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from mapfold.storage.output import Part, already_exists, check_apart, not_a_file
+from mapfold.storage.output import Part
 from mapfold.storage.remote import Store
 from mapfold.storage.remote_file_output import RemoteFileOutput
 
@@ -16,11 +16,6 @@ class RemotePairOutput(RemoteFileOutput):
     def __init__(self, url: str, overwrite: bool, companion: str) -> None:
         super().__init__(url, overwrite)
         self._suffix = companion
-
-    def check_apart_from(self, inputs: Iterable[str]) -> None:
-        inputs = list(inputs)
-        super().check_apart_from(inputs)
-        check_apart(self.name, [self.location + self._suffix], inputs)
 
     def open(self, keep_staged: bool) -> None:
         with self._store.writing():
@@ -38,10 +33,9 @@ class RemotePairOutput(RemoteFileOutput):
             self._store.publish(Store(second.staged_at).path, self._store.path + self._suffix)
         super().commit([first], extras)
 
+    def _claimed_paths(self) -> list[str]:
+        return [*super()._claimed_paths(), self.location + self._suffix]
+
     def _check_pair(self) -> None:
         self._check_target()
-        if details := self._store.details(self._store.path + self._suffix):
-            if details["type"] != "file":
-                raise not_a_file(self.name + self._suffix)
-            if not self._overwrite:
-                raise already_exists(self.name + self._suffix)
+        self._check_target(self._suffix)
