@@ -95,7 +95,7 @@ def copy_input(file: InputFile, target: str | Path, decompress: bool) -> None:
 
 def _download(url: str, target: str) -> str:
     base = display_name(url).rstrip("/")
-    for file in list_files([url], lambda path: NotImplemented):
+    for file in list_files([url]):
         copy = Path(os.path.normpath(target + file.name.removeprefix(base)))
         if not copy.is_relative_to(target):
             raise InputError(f"{file.name} is not within {base}; name one file or folder to ship")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mapfold.adapters.properties import Properties, hadoop_class, no_equivalent
 from mapfold.errors import RecordError, UsageError
-from mapfold.formats.hadoop.container import CODEC_CLASSES
+from mapfold.formats.hadoop.container import CODEC_NAMES
 from mapfold.formats.hadoop.writing import SequenceFileOutput
 from mapfold.formats.line_blocks import BlockOutput, lines_in
 from mapfold.formats.output import Create, OutputFormat, PartWriter
@@ -52,10 +52,9 @@ def _codec(properties: Properties) -> str | None:
     if not properties.flag(_COMPRESS, False):
         return None
     name = properties.text(f"{_COMPRESS}.codec", "DefaultCodec")
-    codecs = {java: codec for codec, java in CODEC_CLASSES.items()} | {"DeflateCodec": "deflate"}
-    if (kind := hadoop_class(name)) not in codecs:
-        raise no_equivalent("the codec", name, ", ".join(CODEC_CLASSES.values()))
-    return codecs[kind]
+    if (kind := hadoop_class(name)) not in CODEC_NAMES:
+        raise no_equivalent("the codec", name, ", ".join(CODEC_NAMES))
+    return CODEC_NAMES[kind]
 
 
 def _never(block: bytes) -> bool:

@@ -16,7 +16,11 @@ from mapfold.storage.urls import as_local_path, is_url
 STANDARD_INPUT = "-"
 
 
-def list_files(paths: Iterable[str], spool: Callable[[str], InputFile]) -> list[InputFile]:
+def _refuse_stream(path: str) -> InputFile:
+    raise InputError(f"{path} is a stream, but a file or a folder is needed here")
+
+
+def list_files(paths: Iterable[str], spool: Callable[[str], InputFile] = _refuse_stream) -> list[InputFile]:
     """Files in the order named, and by name within a folder or glob. Streams go through `spool`."""
     files: list[InputFile] = []
     resolve = _Resolver()

@@ -93,7 +93,7 @@ class Runner(MRJobRunner):  # type: ignore[misc]
     def cat_output(self) -> Iterator[bytes]:
         if self.get_output_dir() is None:
             raise ValueError("Run the job before streaming output")
-        for number, file in enumerate(list_files([self._output_dir], lambda path: NotImplemented)):
+        for number, file in enumerate(list_files([self._output_dir])):
             yield from [b""] * bool(number)
             with open_input(file, lambda size: None) as stream:
                 yield from blocks(stream)

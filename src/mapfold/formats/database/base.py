@@ -10,13 +10,12 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from mapfold.errors import InputError, MapfoldError, OutputError, UsageError
-from mapfold.formats.schema.types import Type
+from mapfold.formats.schema.types import NESTED, Type
 from mapfold.kernel.text_rules import plain_form
 from mapfold.redaction import WITHHELD, is_withholding
 
 TableName = str | tuple[str, ...]
 Row = tuple[Any, ...]
-NESTED = ("list", "struct", "map")
 
 
 class Database(ABC):

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from mapfold.extras import require
-from mapfold.formats.database.base import NESTED, FileDatabase, Row, TableName, standard_type
-from mapfold.formats.schema.types import Type
+from mapfold.formats.database.base import FileDatabase, Row, TableName, standard_type
+from mapfold.formats.schema.types import NESTED, Type
 from mapfold.sizes import MB
 
 _SETTINGS = {"threads": 1, "autoinstall_known_extensions": False}

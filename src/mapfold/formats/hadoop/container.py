@@ -29,7 +29,7 @@ CODEC_CLASSES = {
     "lz4": "Lz4Codec",
     "zstd": "ZStandardCodec",
 }
-_CODEC_NAMES = {"DeflateCodec": "deflate"} | {java: name for name, java in CODEC_CLASSES.items()}
+CODEC_NAMES = {"DeflateCodec": "deflate"} | {java: name for name, java in CODEC_CLASSES.items()}
 _SYNC_PREFIX = b"\xff" * 4
 _READ_SIZE = 64 * KB
 _BATCH_RECORDS = 1024
@@ -88,8 +88,8 @@ class ContainerReader:
         codec = None
         if is_compressed:
             java_class = self._header_text()
-            if not (name := _CODEC_NAMES.get(java_class.removeprefix(_CODEC_PACKAGE))):
-                raise InputError(f"its codec is {java_class[:200]!r}; mapfold reads {', '.join(_CODEC_NAMES)}")
+            if not (name := CODEC_NAMES.get(java_class.removeprefix(_CODEC_PACKAGE))):
+                raise InputError(f"its codec is {java_class[:200]!r}; mapfold reads {', '.join(CODEC_NAMES)}")
             codec = codec_named(name)
         elif in_blocks:
             raise Corrupt("it has blocks but no codec")

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 from mapfold.errors import InputError, UsageError
 from mapfold.formats.hadoop.container import MAX_RECORD_SIZE, ContainerReader
@@ -19,6 +19,7 @@ from mapfold.sizes import parse_size
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.listing import list_files
 from mapfold.storage.reading import open_input
+from mapfold.storage.urls import display_name
 
 
 class MapFile:
@@ -36,10 +37,8 @@ class MapFile:
         schema: Schema = None,
         max_record_size: int | str = MAX_RECORD_SIZE,
     ) -> None:
-        def refuse(name: str = os.fspath(path)) -> NoReturn:
-            raise InputError(f"{name} is not a MapFile: a folder with the files data and index, or a folder of those")
-
-        files = {file.name: file for file in list_files([os.fspath(path)], refuse)}
+        path = os.fspath(path)
+        files = {file.name: file for file in list_files([path])}
         format = SequenceFileInput(("python", form), schema, max_record_size)
         limit = parse_size(max_record_size, "max_record_size")
         self._parts = [
@@ -48,7 +47,8 @@ class MapFile:
             if (index := index_name(file.name) or "") in files
         ]
         if not self._parts or 2 * len(self._parts) != len(files):
-            refuse()
+            name = display_name(path)
+            raise InputError(f"{name} is not a MapFile: a folder with the files data and index, or a folder of those")
 
     def get(self, key: Any, default: Any = None) -> Any:
         """The key's first value."""

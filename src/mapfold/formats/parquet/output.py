@@ -15,7 +15,7 @@ from mapfold.formats.output import Create, OutputFormat, PartWriter
 from mapfold.formats.schema.converting import RowConverter
 from mapfold.formats.schema.declaring import Schema, declared
 from mapfold.formats.schema.inferring import Survey
-from mapfold.formats.schema.types import Type
+from mapfold.formats.schema.types import NESTED, Type
 from mapfold.sizes import KB, MB
 
 COMPRESSIONS = ("zstd", "snappy", "gzip", "brotli", "lz4", "none")
@@ -62,7 +62,7 @@ class _ParquetWriter(PartWriter):
         kinds = [column.kind for column in row.children.values()]
         self._least_weight = _VALUE_WEIGHT * len(kinds)
         self._flat = [index for index, kind in enumerate(kinds) if kind in ("str", "bytes")]
-        self._nested = [index for index, kind in enumerate(kinds) if kind in ("list", "struct", "map")]
+        self._nested = [index for index, kind in enumerate(kinds) if kind in NESTED]
         self._rows: list[tuple[Any, ...]] = []
         self._chunks: list[Any] = []
         self._rows_weight = self._chunks_weight = 0

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from mapfold.errors import RecordError
-from mapfold.formats.schema.types import FLOAT_INTEGERS, Type, child_path
+from mapfold.formats.schema.types import FLOAT_INTEGERS, NESTED, Type, child_path
 from mapfold.formats.schema.values import KINDS, bad_value, check_text, check_time, decimal_digits, fields_of, plain
 from mapfold.kernel.misuse import preview, type_name
 
@@ -57,7 +57,7 @@ def _converter(column: Type, path: str) -> Convert:
     kinds = (column.kind, _ALSO_TAKES.get(column.kind))
     accepted = {python_type for python_type, kind in KINDS.items() if kind in kinds and kind != "null"}
     fit: Convert | None = None
-    if column.kind in ("list", "struct", "map"):
+    if column.kind in NESTED:
         fit = partial(_fit_container, column, path, _field_converters(column, path))
     elif column.kind in _FITS:
         fit = partial(_FITS[column.kind], column, path)

@@ -24,6 +24,7 @@ Kind = Literal[
     "map",
 ]
 
+NESTED = ("list", "struct", "map")
 MAX_DEPTH = 32
 MAX_FIELDS = 4096
 MAX_DIGITS = 76
