@@ -148,3 +148,16 @@ def test_every_output_keeps_the_columns_of_a_table_with_no_rows(table, tmp_path)
     nothing.write_parquet(tmp_path / "a.parquet", single_file=True)
     assert (tmp_path / "a.csv").read_text() == "id,kind,size\n"
     assert pq.read_table(tmp_path / "a.parquet") == nothing.to_arrow() == table.schema.empty_table()
+
+
+@pytest.mark.parametrize("key", ["place", "took"])
+def test_sorting_keeps_the_types_that_duckdb_lacks(key):
+    whole = pa.table(
+        {
+            "place": [2, 1],
+            "took": pa.array([1001, 1000], pa.duration("ns")),
+            "laps": [[dt.timedelta(1)], []],
+            "weight": pa.array([0.5, None], pa.float16()),
+        }
+    )
+    assert tables.as_table(whole).sort_by(key).to_arrow() == whole.take([1, 0])

@@ -182,3 +182,23 @@ def test_a_query_that_one_duckdb_cannot_hold_runs_in_stages(drawn, inline, monke
     query = "SELECT s, count(*) FROM t GROUP BY s"
     assert drawn[1].check(query, mf.sql(query, **drawn[2]))
     assert "ran out of memory" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_columns_that_differ_only_in_case_are_never_confused(inline, tmp_path, name):
+    rows = tables.as_table({"a": [1, 2], "A": [20, 10]})
+    rows.write(tmp_path / name, name.removeprefix("t."), single_file=True)
+    table = mf.read_table(tmp_path / name)
+    assert mf.sql("FROM t ORDER BY A_1", t=table).collect() == [{"a": 2, "A_1": 10}, {"a": 1, "A_1": 20}]
+    assert mf.sql("SELECT max(A) AS n FROM t", t=table.select("A")).collect() == [{"n": 20}]
+    assert table.select("A").where("A > 15").collect() == [{"A": 20}]
+    assert table.sort_by("A", partitions=2).collect() == [{"a": 2, "A": 10}, {"a": 1, "A": 20}]
+    for refused in (
+        table.where('"A" > 15'),
+        table.group_by("A"),
+        table.join({"a": [1]}, on="a"),
+        table.shuffle(["a", "A"], 2),
+        table.sort_by("a", "A", partitions=2),
+    ):
+        with pytest.raises(mf.UsageError, match="'a' and 'A' differ only in case"):
+            refused.collect()

@@ -51,6 +51,7 @@ def with_values(text: str, values: Sequence[Any]) -> str:
 
 
 def read_condition(text: str, schema: Schema) -> Condition:
+    duck.check_names(schema.names)
     text = f"{text}\n" if "--" in text else text
     with duck.describing({ROWS: schema}) as connection:
         connection.table(ROWS).filter(duck.duckdb.SQLExpression(text))

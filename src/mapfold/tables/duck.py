@@ -14,7 +14,7 @@ from uuid import UUID
 
 from mapfold.errors import JobError, RecordError, UsageError
 from mapfold.extras import require
-from mapfold.redaction import is_withholding
+from mapfold.redaction import is_withholding, quoted
 from mapfold.sizes import MB
 from mapfold.storage.scratch import writing
 from mapfold.task.context import context
@@ -52,6 +52,21 @@ def quote_path(path: Sequence[str]) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def case_twins(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two names that DuckDB takes for one, as it ignores the case of ASCII letters, even in quotes."""
+    firsts: dict[bytes, str] = {}
+    for name in names:
+        if (first := firsts.setdefault(name.encode().lower(), name)) != name:
+            return first, name
+    return None
+
+
+def check_names(names: Iterable[str]) -> None:
+    if twins := case_twins(names):
+        both = quoted(" and ".join(map(repr, twins)))
+        raise UsageError(f"the columns {both} differ only in case, which SQL ignores; select one of them first")
 
 
 def granted_memory() -> int:

@@ -124,6 +124,7 @@ def _numbers(given: Any, batch: RecordBatch) -> Any:
 def by_hash(paths: Sequence[Sequence[str]], types: Sequence[DataType], partitions: int) -> Router:
     if partitions == 1:
         return to_first
+    duck.check_names(path[0] for path in paths)
     expression = hashing.partition_expression(
         zip(map(duck.quote_path, paths), map(hashing.is_integer, types), strict=True), partitions
     )

@@ -42,7 +42,10 @@ def numbered(frame: Frame, name: str, partitions: int) -> Frame:
 
 
 def sorted_within_tasks(frame: Frame, order: Order) -> Frame:
-    terms = [f"{duck.quote_path(batches.path_of(name, frame.schema))} {_direction(down)}" for name, down in order]
+    terms = []
+    for name, descends in order:
+        column, *fields = batches.path_of(name, frame.schema)
+        terms.append(f"{duck.quote_path([str(frame.schema.names.index(column)), *fields])} {_direction(descends)}")
     sort = partial(steps.sort_task, ", ".join(terms), frame.schema)
     return frame.through(sort, f"sort by {_names(order)}", frame.schema, holds_data=True)
 
@@ -52,6 +55,7 @@ def ranged(frame: Frame, order: Order, partitions: int) -> Frame:
     paths = [batches.path_of(name, frame.schema) for name, _ in order]
     if partitions == 1:
         return shuffled(frame, exchange.to_first, 1, "nothing, to one task", frame.schema)
+    duck.check_names(path[0] for path in paths)
     terms = (f"{duck.quote_path(path)}, '{_direction(down)}'" for path, (_, down) in zip(paths, order, strict=True))
     key, columns = f"create_sort_key({', '.join(terms)})", list({path[0]: None for path in paths})
 

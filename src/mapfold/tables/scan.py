@@ -31,20 +31,25 @@ class Scan(NamedTuple):
         """Its columns are stored ones, under their own names."""
         return all(path == (name,) for name, path in self.outputs.items())
 
+    @property
+    def condition(self) -> str:
+        """All the conditions as SQL, which is empty if there are none."""
+        return " AND ".join(f"({condition.sql})" for condition in self.conditions)
+
     def frame(self) -> Frame:
         columns = self._columns()
         which = f"{len(columns)} of {len(self.stored.schema)} columns of " * (len(columns) < len(self.stored.schema))
         schema = pa.schema(map(self.stored.schema.field, columns))
         frame = read(self.stored, schema, self._splits(), which + self.stored.name)
         if self.conditions:
-            frame = _filtered(frame, self._condition())
+            frame = _filtered(frame, self.condition)
         if list(self.outputs) != columns or not self.is_plain:
-            frame = _projected(frame, self.outputs)
+            frame = projected(frame, self.outputs)
         return frame._replace(scan=self)
 
     def reading(self) -> tuple[list[Split], Callable[[Iterator[RecordBatch]], Iterator[RecordBatch]]]:
         """For a task that reads this beside its own input: the splits, and what to do to their batches."""
-        return self._splits(), partial(steps.filter_and_project, self._condition(), self.outputs)
+        return self._splits(), partial(steps.filter_and_project, self.condition, self.outputs)
 
     def _columns(self) -> list[str]:
         used = {path[0] for path in self.outputs.values()}.union(*(each.columns for each in self.conditions))
@@ -53,9 +58,6 @@ class Scan(NamedTuple):
     def _splits(self) -> list[Split]:
         wanted = self._columns(), (*self.conditions, *self.hints)
         return self.stored.bucket_splits(*wanted, self.buckets) if self.buckets else self.stored.splits(*wanted)
-
-    def _condition(self) -> str:
-        return " AND ".join(f"({condition.sql})" for condition in self.conditions)
 
 
 def read(stored: Stored, schema: Schema, splits: Sequence[Split], name: str) -> Frame:
@@ -69,7 +71,7 @@ def selected(frame: Frame, names: Sequence[str]) -> Frame:
     paths = {name: batches.path_of(name, frame.schema) for name in names}
     if scan := frame.scan:
         return scan._replace(outputs={name: scan.outputs[path[0]] + path[1:] for name, path in paths.items()}).frame()
-    return _projected(frame, paths)
+    return projected(frame, paths)
 
 
 def where(frame: Frame, condition: Condition) -> Frame:
@@ -78,7 +80,7 @@ def where(frame: Frame, condition: Condition) -> Frame:
     return _filtered(frame, condition.sql)
 
 
-def _projected(frame: Frame, paths: Mapping[str, tuple[str, ...]]) -> Frame:
+def projected(frame: Frame, paths: Mapping[str, tuple[str, ...]]) -> Frame:
     project = partial(batches.projected, paths)
     return frame.each(project, f"select {', '.join(paths)}", project(batches.empty(frame.schema)).schema)
 

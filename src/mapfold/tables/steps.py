@@ -6,12 +6,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from mapfold.formats.schema.arrow import with_leaves
 from mapfold.tables import batches, duck
-from mapfold.tables.arrow import RecordBatch, Schema, pa
+from mapfold.tables.arrow import DataType, RecordBatch, Schema, pa
 from mapfold.task.context import context
 
 ROWS = "rows"  # What a task's SQL calls its input.
-_PLACE = "mapfold_place"
 
 
 def map_batch(function: Callable[[RecordBatch], Any], schema: Schema | None, batch: RecordBatch) -> Iterator[Any]:
@@ -71,14 +71,23 @@ def filter_and_project(
 
 
 def sort_task(order: str, schema: Schema, given: Iterator[RecordBatch]) -> Iterator[RecordBatch]:
-    """DuckDB's own sort does not keep ties in order."""
-    numbered = schema.append(pa.field(_PLACE, pa.int64()))
-    query = f"SELECT * EXCLUDE ({_PLACE}) FROM {ROWS} ORDER BY {order}, {_PLACE}"
+    """`order` calls the columns "0", "1" and so on, since DuckDB cannot tell all names apart."""
+    names = list(map(str, range(len(schema))))
+    types = [with_leaves(type, _as_duckdb_returns_it) for type in schema.types]
+    numbered = pa.schema([*zip(names, types, strict=True), ("place", pa.int64())])
+    query = f"SELECT * EXCLUDE (place) FROM {ROWS} ORDER BY {order}, place"  # Its sort does not keep ties in order.
     with duck.Spool(numbered) as spool, duck.borrowed() as connection:
         for batch in given:
-            spool.add(batch.append_column(_PLACE, pa.arange(spool.rows, spool.rows + batch.num_rows)))
+            places = pa.arange(spool.rows, spool.rows + batch.num_rows)
+            spool.add(batches.conformed(batch, schema).rename_columns(names).append_column("place", places))
         connection.register(ROWS, spool)
-        yield from checked(schema, duck.results(connection, query))
+        for batch in duck.results(connection, query):
+            yield batches.conformed(batch.rename_columns(schema.names), schema)
+
+
+def _as_duckdb_returns_it(leaf: DataType) -> DataType:
+    """A type with the same values in the same order, for those that would not come back from DuckDB."""
+    return pa.int64() if pa.types.is_duration(leaf) else pa.float32() if leaf == pa.float16() else leaf
 
 
 def sample_keys(key: str, count: int, given: Iterator[RecordBatch]) -> Iterator[tuple[bytes, int]]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from mapfold.tables.batches import path_of
-from mapfold.tables.duck import quote, quote_path
+from mapfold.tables.duck import check_names, quote, quote_path
 from mapfold.tables.querying.queries import sql
 from mapfold.tables.table import Table
 
 
 def group_by(table: Table, keys: Sequence[str], aggregates: Mapping[str, str]) -> Table:
+    check_names(table.columns)
     selected = [f"{quote_path(path_of(key, table.schema))} AS {quote(key)}" for key in keys]
     selected += [f"{call}\n AS {quote(name)}" for name, call in aggregates.items()]
     rest = f" GROUP BY {', '.join(map(str, range(1, len(keys) + 1)))}" * bool(keys)
@@ -18,6 +19,8 @@ def group_by(table: Table, keys: Sequence[str], aggregates: Mapping[str, str]) -
 
 
 def join(left: Table, right: Table, how: str, keys: Mapping[str, str]) -> Table:
+    check_names(left.columns)
+    check_names(right.columns)
     pairs = {
         own: (f"l.{quote_path(path_of(own, left.schema))}", f"r.{quote_path(path_of(other, right.schema))}")
         for own, other in keys.items()

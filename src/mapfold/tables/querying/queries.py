@@ -12,7 +12,7 @@ from mapfold.errors import UsageError
 from mapfold.formats.csv_layout import unique_names
 from mapfold.formats.database.urls import is_database_url
 from mapfold.plan import logical
-from mapfold.tables import duck
+from mapfold.tables import duck, scan
 from mapfold.tables.arrow import Schema, pa
 from mapfold.tables.frame import Frame
 from mapfold.tables.opening import as_table, read_table
@@ -48,7 +48,7 @@ def _table(name: str, given: Any) -> Table:
 
 
 def _frame(text: str, tables: Mapping[str, Table]) -> Frame:
-    frames = {name: table.frame(typed=True) for name, table in tables.items()}
+    frames = {name: _with_sql_names(table.frame(typed=True)) for name, table in tables.items()}
     with duck.describing({name: frame.schema for name, frame in frames.items()}) as connection:
         bound = connection.sql(text)
         types, schema = list(map(str, bound.types)), _named(bound.limit(0).to_arrow_table().schema, bound.columns)
@@ -60,6 +60,15 @@ def _frame(text: str, tables: Mapping[str, Table]) -> Frame:
             paths = tuple(path for frame in frames.values() for path in _paths(frame))
             return direct_frame(single.SingleQuery(text, views, paths), in_stages)
     return in_stages
+
+
+def _with_sql_names(frame: Frame) -> Frame:
+    """Of the columns `id` and `ID`, DuckDB calls the second `ID_1`."""
+    if not duck.case_twins(frame.schema.names):
+        return frame
+    with duck.describing({"described": frame.schema}) as connection:
+        names = zip(connection.table("described").columns, frame.schema.names, strict=True)
+    return scan.projected(frame, {new: (old,) for new, old in names})
 
 
 def _plan(*arguments: Any) -> logical.Node:
@@ -80,7 +89,7 @@ def _view(frame: Frame) -> str | None:
     if not (frame.scan and (whole := frame.scan.stored.as_view())):
         return None
     selected = ", ".join(f"{duck.quote_path(path)} AS {duck.quote(name)}" for name, path in frame.scan.outputs.items())
-    where = " AND ".join(f"({condition.sql})" for condition in frame.scan.conditions)
+    where = frame.scan.condition
     return f"SELECT {selected} FROM ({whole}) AS rows{f' WHERE {where}' * bool(where)}"
 
 

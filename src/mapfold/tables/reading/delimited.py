@@ -165,6 +165,8 @@ class CsvTable(Surveyed):
         files = [piece.file for piece in self._firsts]
         if not (self._is_plain and self.separator and (paths := local_paths(files))):
             return None
+        if duck.case_twins(self.schema.names):
+            return None
         if any(codec_of(piece.file) or piece.format._encoding != "utf-8" for piece in self._firsts):
             return None
         layout, *others = {piece.format.layout(piece.file) for piece in self._firsts}

@@ -23,7 +23,7 @@ from mapfold.log import log_line
 from mapfold.sizes import KB, MB
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import open_input
-from mapfold.tables import batches, hashing
+from mapfold.tables import batches, duck, hashing
 from mapfold.tables.arrow import Schema, pa
 from mapfold.tables.frame import common_schema
 from mapfold.tables.manifest import Manifest, ManifestPart
@@ -142,7 +142,9 @@ class ParquetTable(Stored):
     def as_view(self) -> str | None:
         is_alike = self.schema == self._own and all(file.part or file.schema == self._own for file in self._files)
         is_standard = not any(_ONLY_IN_ARROW.search(str(type)) for type in self._own.types)
-        return parquet_view(file.file for file in self._files) if is_alike and is_standard else None
+        if not (is_alike and is_standard) or duck.case_twins(self._own.names):
+            return None
+        return parquet_view(file.file for file in self._files)
 
     def splits(self, columns: Sequence[str], conditions: Sequence[Condition]) -> list[Split]:
         chosen = [groups for by_file in self._chosen(columns, conditions) for groups in by_file]

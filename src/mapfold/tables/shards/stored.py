@@ -95,6 +95,8 @@ class Shard:
 
     def _translator(self, whole: Schema) -> Translator:
         faithful = {name: term for name, term in self.columns.items() if _keeps_meaning(term, whole.field(name).type)}
+        if len({name.lower() for name in self.columns}) < len(self.columns):
+            faithful = {}  # A condition's name could stand for either of two columns.
         return Translator(self._dialect, faithful, self._relation.parameters)
 
     def _statement(
