@@ -130,3 +130,15 @@ def test_a_failed_write_leaves_the_earlier_table_and_its_manifest(inline, tmp_pa
         "old",
         [{"n": 1}],
     )
+
+
+def test_a_lookup_gives_just_the_rows_with_its_keys(inline, tmp_path):
+    rows = {"g": [1, None, None, None, 1, 2], "s": list("abcdef")}
+    tables.as_table(rows).write_table(tmp_path / "t", row_group_rows=2)
+    lookup = tables.Lookup(tmp_path / "t")
+    assert [text for batch in lookup.rows("g", [1]) for text in batch["s"].to_pylist()] == ["a", "e"]
+    assert list(lookup.rows("g", [])) == []
+    with pytest.raises(mf.InputError, match="no column 'x'"):
+        list(lookup.rows("g", [1], ["x"]))
+    with pytest.raises(mf.UsageError, match="not whole numbers"):
+        list(lookup.rows("s", [1]))

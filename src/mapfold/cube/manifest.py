@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from typing import Any
 
 from mapfold.cube.arrays import pa
@@ -11,6 +10,7 @@ from mapfold.cube.measures import Call
 from mapfold.cube.states import Measures
 from mapfold.cube.tasks import Definition
 from mapfold.errors import InputError
+from mapfold.tables.manifest import decode_schema, encode_schema
 
 FORMAT = 1
 
@@ -26,8 +26,8 @@ def describe(definition: Definition, method: str, fragment_size: int) -> dict[st
             "min_count": definition.min_count,
             "method": method,
             "fragment_size": fragment_size,
-            "cell_schema": _encoded(definition.schema),
-            "measured_schema": _encoded(pa.schema(measures.types)),
+            "cell_schema": encode_schema(definition.schema),
+            "measured_schema": encode_schema(pa.schema(measures.types)),
         }
     }
 
@@ -42,18 +42,10 @@ def read_description(metadata: Any, name: str) -> tuple[Definition, str, int]:
             raise InputError(f"the cube {name} was written by a newer mapfold; upgrade to read it")
         lattice = Lattice([[Level(**level) for level in levels] for levels in fields["dimensions"]])
         lattice.chosen = fields["group_by"] and [lattice.cuboid(names) for names in fields["group_by"]]
-        cells, measured = (_decoded(fields[key]) for key in ("cell_schema", "measured_schema"))
+        cells, measured = (decode_schema(fields[key]) for key in ("cell_schema", "measured_schema"))
         calls = [Call(**call, type=cells.field(call["name"]).type) for call in fields["measures"]]
         levels = dict(enumerate(map(cells.field, lattice.names)))
         definition = Definition(lattice, levels, Measures(calls, measured), int(fields["min_count"]))
         return definition, fields["method"], fields["fragment_size"]
     except (LookupError, TypeError, ValueError, OSError):
         raise InputError(f"the manifest of the cube {name} is damaged; build the cube again") from None
-
-
-def _encoded(schema: Any) -> str:
-    return base64.b64encode(schema.serialize()).decode()
-
-
-def _decoded(text: str) -> Any:
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))

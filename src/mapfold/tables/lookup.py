@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mapfold.errors import InputError
+from mapfold.errors import InputError, UsageError
 from mapfold.extras import require
 from mapfold.formats.parquet.input import _noticing_damage
+from mapfold.formats.schema.columns import check_columns
 from mapfold.storage.listing import list_files
 from mapfold.storage.reading import open_input
 from mapfold.storage.urls import display_name
 from mapfold.tables.arrow import RecordBatch, pa, pc
 from mapfold.tables.manifest import read_manifest
+from mapfold.tables.ranges import Range
+from mapfold.tables.stored import Comparison
 
 parquet = require("pyarrow.parquet", "tables")
 
@@ -26,14 +30,18 @@ class Lookup:
         self.manifest = read_manifest(folder)
         self._files = list_files([os.fspath(folder)], NotImplemented)
         self._footers: dict[str, Any] = {}
-        found = [(file.name.rpartition("/")[2], file.size) for file in self._files]
-        if found != [(part.name, part.size) for part in self.manifest.parts]:
+        if not self.manifest.lists(self._files):
             raise InputError(f"the files of {self.name} are not those that its manifest lists")
 
     def rows(self, key: str, values: Sequence[int], columns: Sequence[str] | None = None) -> Iterator[RecordBatch]:
         """Those with one of these whole numbers in the key column, in stored order."""
-        read = list(dict.fromkeys([key, *(self.manifest.schema.names if columns is None else columns)]))
-        wanted = pa.concat_arrays([pa.arange(value, value + 1) for value in values])
+        schema = self.manifest.schema
+        read = list(dict.fromkeys([key, *(schema.names if columns is None else columns)]))
+        check_columns(read, schema.names, self.name)
+        if not pa.types.is_integer(type := schema.field(key).type):
+            raise UsageError(f"the key {key!r} is {type}, not whole numbers; use read_table(...).where(...)")
+        comparison = Comparison(key, "in", tuple(values))
+        wanted = pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(array("q", values))])
         for file in self._files:
             with open_input(file, lambda size: None, decompress=False) as stream, _noticing_damage(file.name):
                 known = self._footers.get(file.name)
@@ -41,11 +49,11 @@ class Lookup:
                 self._footers[file.name] = footer = opened.metadata
                 leaves = [leaf for name in read for leaf in _leaves(opened, name)]
                 for number in range(footer.num_row_groups):
-                    known = footer.row_group(number).column(leaves[0]).statistics
-                    if any(known.min <= value <= known.max for value in values):
+                    held = Range.of_chunk(footer.row_group(number).column(leaves[0]))
+                    if held.allows(comparison):
+                        is_mixed = held.has_nulls or held.low != held.high
                         rows = opened.reader.read_row_group(number, column_indices=leaves, use_threads=False)
                         for batch in rows.to_batches():
-                            is_mixed = known.min != known.max
                             yield batch.filter(pc.is_in(batch[key], value_set=wanted)) if is_mixed else batch
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import base64
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from mapfold.errors import InputError
+from mapfold.storage.input_file import InputFile
 from mapfold.storage.listing import list_files
 from mapfold.storage.output import TABLE_MANIFEST
 from mapfold.storage.reading import open_input
@@ -38,12 +39,25 @@ class Manifest(NamedTuple):
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
 
+    def lists(self, files: Iterable[InputFile]) -> bool:
+        """Whether these are still its parts, by their names and sizes."""
+        found = [(file.name.rpartition("/")[2], file.size) for file in files]
+        return found == [(part.name, part.size) for part in self.parts]
+
     def encode(self) -> bytes:
         fields = self._asdict() | {
-            "schema": base64.b64encode(self.schema.serialize()).decode(),
+            "schema": encode_schema(self.schema),
             "parts": [part._asdict() for part in self.parts],
         }
         return json.dumps({"format": FORMAT, **fields}).encode() + b"\n"
+
+
+def encode_schema(schema: Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str) -> Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
 
 
 def read_manifest(folder: str | os.PathLike[str]) -> Manifest:
@@ -69,7 +83,7 @@ def find_manifest(folder: str) -> Manifest | None:
         fields = json.loads(content)
         if fields.pop("format") > FORMAT:
             raise InputError(f"{file.name} was written by a newer mapfold; upgrade to read it")
-        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(fields["schema"])))
+        schema = decode_schema(fields["schema"])
         return Manifest(**fields | {"schema": schema, "parts": [ManifestPart(**part) for part in fields["parts"]]})
     except (ValueError, LookupError, TypeError, AttributeError, OSError):
         raise InputError(f"{file.name} is damaged; remove it to read the folder as plain Parquet") from None

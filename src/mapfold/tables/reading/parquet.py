@@ -122,7 +122,7 @@ class ParquetTable(Stored):
     ) -> None:
         self.name, self.paths = name, paths
         self._wishes = wishes
-        if manifest and [(part.name, part.size) for part in manifest.parts] != list(map(_name_and_size, files)):
+        if manifest and not manifest.lists(files):
             log_line(f"mapfold: the files of {name} are not those that were loaded, so its index is not used")
             manifest = None
         if manifest:
@@ -256,10 +256,6 @@ class ParquetTable(Stored):
         types = [self.schema.field(name).type for name in manifest.partition_by]
         is_retyped = types != [self._own.field(name).type for name in manifest.partition_by]
         return not is_retyped and manifest.hash == hashing.fingerprint()
-
-
-def _name_and_size(file: InputFile) -> tuple[str, int]:
-    return file.name.rpartition("/")[2], file.size
 
 
 def _is_readable(file: _File) -> bool:
