@@ -126,6 +126,13 @@ def test_explain_says_why(inline, values, options, expected):
         assert expected in mf.Cube(table, "a,b,c,d", **options).explain()
 
 
+def test_an_iceberg_may_have_a_level_of_nulls_or_no_level(inline):
+    table = pa.table({"a": range(20), "b": [None] * 20})
+    with inline():
+        assert mf.Cube(table, "a,b", min_count=5).to_arrow()["count"].to_pylist() == [20, 20]
+        assert len(mf.Cube(table, "a", group_by=[""], min_count=21).to_arrow()) == 0
+
+
 def test_star_is_chosen_for_a_skewed_iceberg(inline):
     table = pa.table(dict(zip("abcdef", np.random.default_rng(0).zipf(3, (6, 5000)), strict=True)))
     with inline():
@@ -145,6 +152,8 @@ def test_star_is_chosen_for_a_skewed_iceberg(inline):
         ("a", {"measures": "quantile(x, 90)"}, "a fraction from 0 to 1"),
         ("a", {"measures": "top(x, nan)"}, "a whole number"),
         ("a", {"measures": [mf.Sum()]}, r"Measure\(aggregator, column\)"),
+        ("a", {"measures": mf.Measure(mf.Sum(), None)}, "a column's name"),
+        ("a", {"group_by": [1]}, "give names as in"),
         ("a", {"min_count": 0}, "min_count must be"),
         ("a", {"method": "fast"}, "no method 'fast'"),
         ("a", {"group_by": ["b"]}, "no dimension 'b'"),

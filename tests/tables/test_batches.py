@@ -161,3 +161,9 @@ def test_sorting_keeps_the_types_that_duckdb_lacks(key):
         }
     )
     assert tables.as_table(whole).sort_by(key).to_arrow() == whole.take([1, 0])
+
+
+@pytest.mark.parametrize("columns", [{"a": [1], "b": [1, 2]}, {"a": [1, "x"]}, {"a": 1}])
+def test_columns_that_make_no_table_are_refused(columns):
+    with pytest.raises(mf.MapfoldError, match="of one length, and each of one type"):
+        tables.as_table(columns)

@@ -142,3 +142,9 @@ def test_a_lookup_gives_just_the_rows_with_its_keys(inline, tmp_path):
         list(lookup.rows("g", [1], ["x"]))
     with pytest.raises(mf.UsageError, match="not whole numbers"):
         list(lookup.rows("s", [1]))
+
+
+def test_a_date_beyond_pythons_can_be_indexed(inline, tmp_path):
+    days = mf.sql("SELECT unnest([DATE '2024-01-01', DATE 'infinity']) AS day")
+    days.write_table(tmp_path / "t", sort_by="day", partitions=1, row_group_rows=1)
+    assert mf.read_table(tmp_path / "t").where("day > '2030-01-01'").count() == 1

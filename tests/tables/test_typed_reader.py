@@ -190,3 +190,12 @@ def test_numbers_and_dates_in_a_local_style_stay_text_with_a_warning(read, capfd
     assert table.schema.types == [pa.string()] * 3
     warned = capfd.readouterr().err
     assert "'cost' looks like numbers" in warned and "'day' looks like dates" in warned and "zip" not in warned
+
+
+def test_the_texts_for_null_hold_in_the_names_of_folders(tmp_path):
+    for year in ("2024", "none"):
+        (tmp_path / f"year={year}").mkdir()
+        pq.write_table(pa.table({"n": [1]}), tmp_path / f"year={year}" / "a.parquet")
+    assert [row["year"] for row in mf.read_table(tmp_path, nulls="none")] == [2024, None]
+    with pytest.raises(mf.UsageError, match="nulls must be a list of texts"):
+        mf.read_table(tmp_path, nulls=[-1])

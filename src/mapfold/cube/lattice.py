@@ -117,6 +117,8 @@ class Lattice:
 
 
 def listed(names: Names, known: Sequence[str]) -> list[str]:
+    if not isinstance(names, Iterable):
+        raise UsageError(f"give names as in 'a,b' or ['a', 'b'], not {names!r}")
     if not isinstance(names, str):
         return list(names)
     if names in known:

@@ -103,6 +103,8 @@ def _own(measure: Measure) -> Call:
     from mapfold.aggregators.base import check_aggregator
 
     check_aggregator(measure.aggregator, "Measure")
+    if not isinstance(measure.column, str):
+        raise UsageError(f"Measure takes a column's name, not {measure.column!r}")
     name = measure.name or f"{type(measure.aggregator).__name__.lower()}_{measure.column}"
     return Call(name, AGGREGATOR, measure.column, 0, measure.aggregator, measure.type)
 

@@ -15,6 +15,7 @@ from mapfold.cube.areas import Divider
 from mapfold.cube.arrays import Array, Vector, np, pa
 from mapfold.cube.encoding import Chunk, Dictionaries, Rows, sizes_of
 from mapfold.cube.estimates import Sample, Size
+from mapfold.cube.lattice import mask_of
 from mapfold.cube.tasks import Definition, Plan, describe_chunk, sample_chunks
 from mapfold.engine import current_engine
 from mapfold.errors import UsageError
@@ -143,17 +144,17 @@ def _key_bits(sample: Sample, order: list[int]) -> int:
 def _choose_method(definition: Definition, sample: Sample, size: Size, order: list[int]) -> tuple[str, str]:
     if holistics := definition.measures.holistics:
         return "buc", f"{next(iter(holistics))} needs each cell's rows, which partitioning keeps together"
+    widths = [max(1, sample.sizes[level] - 1) for level in order]  # Without NULL, unless there is nothing else.
     if size.cells < _PRUNED_ENOUGH * size.groups:
         pruned = f"the minimum count prunes about {min(0.99, 1 - size.cells / size.groups):.0%} of the cells"
-        spread = statistics.geometric_mean(sample.spread(level, of_input=True) for level in order)
-        values = statistics.geometric_mean(sample.sizes[level] - 1 for level in order)
+        spread = statistics.geometric_mean([sample.spread(level, of_input=True) for level in order] or [1])
+        values = statistics.geometric_mean(widths or [1])
         if spread < _NARROW and values > _SKEWED * spread:
             return "star", f"{pruned}, and a few values have most of the rows, so the tree is small"
         return "buc", pruned
     if _key_bits(sample, order) > _MOST_KEY_BITS:
         return "buc", "a cell's codes are too long for one key"
-    array = math.prod(max(1, sample.sizes[level] - 1) for level in order)
-    density = min(1, sample.size_of(sum(1 << level for level in order)).groups / array)
+    density = min(1, sample.size_of(mask_of(order)).groups / math.prod(widths))
     if density >= _DENSE and definition.lattice.chosen is None:
         return "multiway", f"the cube is dense: about {density:.0%} of the finest cells have rows"
     why = "only some cuboids are wanted" if definition.lattice.chosen else "the cube is sparse"

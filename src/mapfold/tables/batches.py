@@ -6,7 +6,7 @@ gives one answer.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -78,11 +78,11 @@ def as_batches(given: Any) -> Iterator[RecordBatch]:
         for batch in given.to_batches() or [empty(given.schema)]:
             yield from sliced(batch)
     elif isinstance(given, Mapping):
-        yield from as_batches(pa.table(dict(given)))
+        yield from as_batches(_converted(pa.table, dict(given)))
     elif type(given).__module__.partition(".")[0] == "pandas" and hasattr(given, "columns"):
         # An index with a name, as `groupby` leaves, is data.
         frame = given.reset_index() if any(name is not None for name in given.index.names) else given
-        yield from as_batches(pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata())
+        yield from as_batches(_converted(pa.Table.from_pandas, frame, preserve_index=False).replace_schema_metadata())
     elif hasattr(given, "__arrow_c_stream__"):
         yield from _read_all(pa.RecordBatchReader.from_stream(given))
     elif isinstance(given, Iterator | list):
@@ -93,6 +93,14 @@ def as_batches(given: Any) -> Iterator[RecordBatch]:
             "a batch must be an Arrow batch or table, a data frame or a dictionary of columns, "
             f"not {quoted(preview(given))}; for other records, use table.batches.map()"
         )
+
+
+def _converted(convert: Callable[..., ArrowTable], columns: Any, **options: Any) -> ArrowTable:
+    try:
+        return convert(columns, **options)
+    except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
+        reason = f"{type(error).__name__}: {quoted(error)}"
+        raise RecordError(f"the columns must be of one length, and each of one type ({reason})") from None
 
 
 def _read_all(reader: Any) -> Iterator[RecordBatch]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -74,7 +74,10 @@ def open_table(
         raise UsageError(f"decimal must be ',' or '.', not {decimal!r}")
     named = {name: arrow_type_of(type, name) for name, type in types.items()} if isinstance(types, Mapping) else {}
     other = None if types is None or isinstance(types, Mapping) else arrow_type_of(types, "every column")
-    spelling = Spelling([nulls] if isinstance(nulls, str) else nulls, None if decimal is None else decimal == ",")
+    nulls = [nulls] if isinstance(nulls, str) else nulls
+    if nulls is not None and not (isinstance(nulls, Collection) and all(isinstance(text, str) for text in nulls)):
+        raise UsageError(f"nulls must be a list of texts, such as ['NA', '-1'], not {nulls!r}")
+    spelling = Spelling(nulls, None if decimal is None else decimal == ",")
     wishes = Wishes(column_list(columns), named, other, spelling, bool(origin))
     return Table(partial(_read, Request(path_list(paths), format, options_for, wishes)))
 

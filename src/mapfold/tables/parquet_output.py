@@ -102,7 +102,10 @@ class _Writer(PartWriter):
         return self._rows, self._size, {name: list(self._range(name)) for name in self._extremes}
 
     def _range(self, name: str) -> Range:
-        values = [value for value in self._extremes[name] if value is not None and value == value]
+        try:
+            values = [value for each in self._extremes[name] if (value := each.as_py()) is not None and value == value]
+        except (ValueError, OverflowError):  # A date beyond Python's, such as infinity.
+            values = []
         edges = [str(pick(values)) for pick in (min, max) if values]
         low, high = edges if edges and max(map(len, edges)) <= _LONGEST_EDGE else (None, None)
         return Range(low, high, self._nulls[name] > 0, self._nulls[name] < self._rows)
@@ -121,7 +124,7 @@ class _Writer(PartWriter):
             self._writer.write_table(table, row_group_size=table.num_rows)
             self._flush()
             for name, extremes in self._extremes.items():
-                extremes += pc.min_max(table[name]).as_py().values()
+                extremes += pc.min_max(table[name]).values()
                 self._nulls[name] += table[name].null_count
         self._rows, self._size = self._rows + self._held_rows, self._size + self._held_size
         self._held, self._held_rows, self._held_size = [], 0, 0

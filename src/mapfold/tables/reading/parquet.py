@@ -95,11 +95,16 @@ def _opened(file: InputFile, on_read: OnRead = lambda size: None) -> Iterator[Bi
         yield stream
 
 
+def _folders(file: InputFile, wishes: Wishes) -> dict[str, str | None]:
+    nulls = wishes.spelling.nulls or ()
+    return {name: None if text in nulls else text for name, text in folder_columns(file.name).items()}
+
+
 class _File:
-    def __init__(self, file: InputFile, part: ManifestPart | None = None) -> None:
+    def __init__(self, file: InputFile, wishes: Wishes, part: ManifestPart | None = None) -> None:
         self.file = file
         self.part = part
-        self.folders = folder_columns(file.name)
+        self.folders = _folders(file, wishes)
 
     @cached_property
     def _footer(self) -> tuple[Any, Schema]:
@@ -126,11 +131,11 @@ class ParquetTable(Stored):
             log_line(f"mapfold: the files of {name} are not those that were loaded, so its index is not used")
             manifest = None
         if manifest:
-            self._files = [_File(file, part) for file, part in zip(files, manifest.parts, strict=True)]
+            self._files = [_File(file, wishes, part) for file, part in zip(files, manifest.parts, strict=True)]
             own = batches.plain_schema(manifest.schema)
             self.rows, self.size = manifest.rows, sum(part.batch_bytes for part in manifest.parts)
         else:
-            self._files = list(filter(_is_readable, map(_File, files)))
+            self._files = list(filter(_is_readable, (_File(file, wishes) for file in files)))
             own = common_schema(file.schema for file in self._files)
             self.rows = sum(file.metadata.num_rows for file in self._files)
             self.size = max(_EXPANSION * sum(file.size for file in files), 4 * self.rows * len(own))
@@ -189,11 +194,12 @@ class ParquetTable(Stored):
         joined: list[Groups] = []
         for groups in chosen:
             if joined and (last := joined[-1]).file is groups.file:
-                groups = Groups(last.file, last.numbers + groups.numbers, last.size + groups.size, last[3] + groups[3])
-                joined.pop()
-            joined.append(groups)
+                numbers, spans = last.numbers + groups.numbers, last.spans + groups.spans
+                joined[-1] = Groups(last.file, numbers, last.size + groups.size, spans)
+            else:
+                joined.append(groups)
         target = Target(self.schema, self._wishes.origin).narrowed(columns)
-        return tuple(ParquetPiece(groups, folder_columns(groups.file.name), target) for groups in joined)
+        return tuple(ParquetPiece(groups, _folders(groups.file, self._wishes), target) for groups in joined)
 
     def _chosen(self, columns: Sequence[str], conditions: Sequence[Condition]) -> Iterator[list[Groups]]:
         """For each file, its row groups that may hold a wanted row."""
