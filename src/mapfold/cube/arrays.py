@@ -10,17 +10,11 @@ from typing import Any
 
 from mapfold.cube.kernel import native
 from mapfold.extras import require
+from mapfold.tables.arrow import Array, DataType, pa, pc
 
 np = require("numpy", "tables")
-pa = require("pyarrow", "tables")
-pc = require("pyarrow.compute", "tables")
 
 Vector = Any  # A NumPy array.
-Array = Any
-ArrowTable = Any
-DataType = Any
-RecordBatch = Any
-Schema = Any
 
 _SIGN = np.uint64(1 << 63)
 _DIGITS_IN_A_WORD = 18
@@ -60,12 +54,6 @@ def take(array: Array, places: Vector, valid: Vector | None = None) -> Array:
 def whole(column: Any) -> Array:
     """A table's column as one array."""
     return pa.concat_arrays(column.chunks or [pa.nulls(0, column.type)])
-
-
-def text(value: str) -> Array:
-    encoded = value.encode(errors="replace")
-    ends = pa.py_buffer(np.array([0, len(encoded)], np.int32))
-    return pa.Array.from_buffers(pa.string(), 1, [None, ends, pa.py_buffer(encoded)])
 
 
 def code_type(size: int) -> Any:

@@ -10,9 +10,8 @@ from typing import Any
 
 from mapfold import tables
 from mapfold.cube import fragments
-from mapfold.cube.arrays import ArrowTable, pa
 from mapfold.cube.encoding import Chunk, encode_chunks
-from mapfold.cube.lattice import Lattice, Names
+from mapfold.cube.lattice import MOST_LEVELS, Lattice, Names
 from mapfold.cube.manifest import describe
 from mapfold.cube.measures import Call, Measure, parse_measures
 from mapfold.cube.methods import FRAGMENTS, METHODS, aggregated
@@ -27,11 +26,11 @@ from mapfold.engine import PathName
 from mapfold.errors import UsageError
 from mapfold.settings import whole_number
 from mapfold.tables import Table
+from mapfold.tables.arrow import ArrowTable, pa
 from mapfold.tables.declaring import arrow_type_of
 from mapfold.task.broadcast import broadcast
 
 MAX_CELLS = 1_000_000_000
-_MOST_LEVELS = 62  # A mask of them is a signed word.
 _TRIAL_VALUES = 1000
 _COMPRESSION = "snappy"  # Small cuboids make many small pages, and zstd is slow to start on each.
 
@@ -84,8 +83,8 @@ class Cube:
             raise UsageError("fragment_size goes with the method fragments")
         elif self._lattice.size > MOST_CUBOIDS:
             raise too_large(f"{self._lattice.size:,} cuboids", f"the limit of {MOST_CUBOIDS:,}", may_prune=False)
-        elif len(self._lattice.levels) > _MOST_LEVELS:
-            raise UsageError(f"a grouping mask holds {_MOST_LEVELS} levels; for more, use --method fragments")
+        elif len(self._lattice.levels) > MOST_LEVELS:
+            raise UsageError(f"a grouping mask holds {MOST_LEVELS} levels; for more, use --method fragments")
 
     def write(self, path: PathName, overwrite: bool = False) -> JobResult:
         """Writes Parquet and a manifest into a new folder, for `read_cube`."""

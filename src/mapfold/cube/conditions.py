@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mapfold.cube import arrays, syntax
-from mapfold.cube.arrays import Array, Vector, pa, pc
+from mapfold.cube.arrays import Vector
 from mapfold.cube.tasks import Definition
 from mapfold.errors import UsageError
+from mapfold.tables.arrow import Array, pa, pc, text_array
 
 Where = Mapping[str, Any] | str | Sequence[str]
 
@@ -67,7 +68,7 @@ def _typed(value: Any, field: Any) -> Array:
     if value is None:
         return pa.nulls(1, field.type)
     try:
-        given = arrays.text(value) if isinstance(value, str) else pa.array([value])
+        given = text_array([value]) if isinstance(value, str) else pa.array([value])
         return arrays.comparable(given.cast(field.type))
-    except (pa.ArrowException, OverflowError):
+    except (pa.ArrowException, OverflowError, UnicodeError):
         raise UsageError(f"{value!r} is not a value of {field.name}, which is of type {field.type}") from None

@@ -10,12 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mapfold.cube import arrays
-from mapfold.cube.arrays import Array, RecordBatch, Vector, np, pa, pc
+from mapfold.cube.arrays import Vector, np
 from mapfold.cube.kernel import native
 from mapfold.cube.lattice import Level
 from mapfold.cube.states import Measures
 from mapfold.errors import UsageError
 from mapfold.sizes import MB, format_size
+from mapfold.tables.arrow import Array, RecordBatch, pa, pc
 
 _CHUNK_BYTES = 16 * MB
 _MOST_DICTIONARY_BYTES = 256 * MB

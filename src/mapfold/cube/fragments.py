@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mapfold.cube import arrays
-from mapfold.cube.arrays import Array, RecordBatch, Vector, np, pa, to_arrow, to_numpy
+from mapfold.cube.arrays import Vector, np, to_arrow, to_numpy
 from mapfold.cube.conditions import Condition
 from mapfold.cube.encoding import Chunk, Rows, measured_values
 from mapfold.cube.lattice import Lattice, levels_in
@@ -23,6 +23,7 @@ from mapfold.cube.tasks import Definition
 from mapfold.errors import UsageError
 from mapfold.settings import whole_number
 from mapfold.sizes import MB
+from mapfold.tables.arrow import Array, RecordBatch, pa
 
 if TYPE_CHECKING:
     from mapfold.tables import Lookup, Table

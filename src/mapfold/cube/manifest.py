@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from mapfold.cube.arrays import pa
 from mapfold.cube.lattice import Lattice, Level
 from mapfold.cube.measures import Call
 from mapfold.cube.states import Measures
 from mapfold.cube.tasks import Definition
 from mapfold.errors import InputError
+from mapfold.tables.arrow import pa
 from mapfold.tables.manifest import decode_schema, encode_schema
 
 FORMAT = 1

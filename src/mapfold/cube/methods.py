@@ -7,11 +7,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from mapfold.cube import arrays
-from mapfold.cube.arrays import Array, Vector, np
+from mapfold.cube.arrays import Vector, np
 from mapfold.cube.encoding import Rows
 from mapfold.cube.kernel import native
 from mapfold.cube.states import Holistic, Kind, Measures, add_values
 from mapfold.errors import RecordError
+from mapfold.tables.arrow import Array
 
 COMPILED = ("multiway", "pipeline", "buc", "star")  # In the order of kernel/methods.hpp.
 FRAGMENTS = "fragments"

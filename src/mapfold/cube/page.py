@@ -166,9 +166,8 @@ class Grid:
         by_row, by_column, grand = self._totals(down), self._totals(across), self._totals(0)
 
         def line(values: Sequence[float | None], total: float | None) -> list[Markup]:
-            return [tag("td", _number(value)) for value in values] + [tag("td", _number(total), class_="total")] * bool(
-                across
-            )
+            cells = [tag("td", _number(value)) for value in values]
+            return [*cells, tag("td", _number(total), class_="total")] if across else cells
 
         def values(row: Key) -> list[float | None]:
             return [entry.value if (entry := self._entries.get((row, column))) else None for column in self._columns]

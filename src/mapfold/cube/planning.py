@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from mapfold.cube.areas import Divider
-from mapfold.cube.arrays import Array, Vector, np, pa
+from mapfold.cube.arrays import Vector, np
 from mapfold.cube.encoding import Chunk, Dictionaries, Rows, sizes_of
 from mapfold.cube.estimates import Sample, Size
 from mapfold.cube.lattice import mask_of
@@ -20,6 +20,7 @@ from mapfold.cube.tasks import Definition, Plan, describe_chunk, sample_chunks
 from mapfold.engine import current_engine
 from mapfold.errors import UsageError
 from mapfold.sizes import MB, format_size
+from mapfold.tables.arrow import Array, pa
 from mapfold.task.broadcast import broadcast
 
 if TYPE_CHECKING:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import IO, Self
 
 from mapfold.cube import arrays
-from mapfold.cube.arrays import RecordBatch, Schema, Vector, np, pa
-from mapfold.sizes import MB
+from mapfold.cube.arrays import Vector, np
 from mapfold.storage.scratch import writing
+from mapfold.tables.arrow import RecordBatch, Schema, pa
+from mapfold.tables.batches import gathered
 from mapfold.task.context import context
 
 MOST_SHELVES = 1024
-_BATCH_BYTES = 2 * MB
 
 
 class Shelves:
@@ -52,16 +52,11 @@ class Shelves:
 
     def __iter__(self) -> Iterator[RecordBatch]:
         """Small pieces are joined, since each batch costs its writer some Python."""
-        held, size = [], 0
-        for shelf in sorted(self._shelves):
-            pieces = map(self._load, self._shelves.pop(shelf))
-            for piece in [self._sorted(pa.concat_batches(list(pieces)))] if self._is_shared else pieces:
-                held.append(piece)
-                if (size := size + piece.nbytes) >= _BATCH_BYTES:
-                    yield pa.concat_batches(held)
-                    held, size = [], 0
-        if held:
-            yield pa.concat_batches(held)
+        return gathered(piece for shelf in sorted(self._shelves) for piece in self._emptied(shelf))
+
+    def _emptied(self, shelf: int) -> Iterable[RecordBatch]:
+        pieces = map(self._load, self._shelves.pop(shelf))
+        return [self._sorted(pa.concat_batches(list(pieces)))] if self._is_shared else pieces
 
     def _sorted(self, batch: RecordBatch) -> RecordBatch:
         return arrays.take(batch, arrays.stable_order(arrays.to_numpy(batch.column(self._column))))

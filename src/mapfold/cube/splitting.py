@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapfold.cube import arrays
 from mapfold.cube.areas import Split
-from mapfold.cube.arrays import Array, RecordBatch, Vector, np, pa
+from mapfold.cube.arrays import Vector, np
 from mapfold.cube.encoding import Chunk, Rows
 from mapfold.cube.kernel import native
 from mapfold.cube.methods import COMPILED, Cells
 from mapfold.cube.states import Holistic, Kind, add_values
 from mapfold.cube.tasks import TASK, Plan, Wire
+from mapfold.tables.arrow import Array, RecordBatch, pa
 from mapfold.task.broadcast import Broadcast, broadcast
 from mapfold.task.context import context
 from mapfold.task.counters import counter

@@ -12,10 +12,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from mapfold.cube import arrays
-from mapfold.cube.arrays import Array, DataType, Schema, Vector, np, pa, to_arrow, to_numpy
+from mapfold.cube.arrays import Vector, np, to_arrow, to_numpy
 from mapfold.cube.kernel import native
 from mapfold.cube.measures import Call
 from mapfold.errors import RecordError, UsageError
+from mapfold.tables.arrow import Array, DataType, Schema, pa
 
 _NUMERIC = ("sum", "mean", "variance", "stddev", "median", "quantile", "approx_quantile")
 _MOST_DIGITS = 38

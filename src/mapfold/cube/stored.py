@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mapfold.cube import arrays, fragments
-from mapfold.cube.arrays import ArrowTable, RecordBatch, np, pa, pc
+from mapfold.cube.arrays import np
 from mapfold.cube.conditions import Condition, Where, parse_conditions
 from mapfold.cube.encoding import combined, sizes_of
-from mapfold.cube.lattice import Names, levels_in, listed
+from mapfold.cube.lattice import MOST_LEVELS, Names, levels_in, listed, mask_of
 from mapfold.cube.manifest import read_description
 from mapfold.cube.methods import Cells, compute_cells
 from mapfold.cube.surprises import Search, Surprise
 from mapfold.cube.tasks import GROUPING
 from mapfold.errors import UsageError
+from mapfold.tables.arrow import ArrowTable, RecordBatch, pa, pc
 from mapfold.tables.lookup import Lookup
 
-_MOST_LEVELS = 62
 _MOST_LISTED = 12
 
 
@@ -111,8 +111,8 @@ class StoredCube:
     def _assembled(self, cuboid: int, conditions: Sequence[Condition]) -> list[RecordBatch]:
         definition, levels, found = self.definition, levels_in(cuboid), []
         measures, names = definition.measures, [*self._lattice.names_in(cuboid), *self.measures]
-        if len(levels) > _MOST_LEVELS:
-            raise UsageError(f"a query can have at most {_MOST_LEVELS} levels")
+        if len(levels) > MOST_LEVELS:
+            raise UsageError(f"a query can have at most {MOST_LEVELS} levels")
         chunks = list(fragments.assemble(self._lookup, definition, self._fragment_size, cuboid, conditions))
         if not chunks:
             nothing = {name: pa.nulls(0, type) for name, type in measures.types.items()}
@@ -168,7 +168,7 @@ class Query:
     def to_arrow(self) -> ArrowTable:
         """Sorted by its levels, with NULL last."""
         names = [self.cube.definition.lattice.names[level] for level in self.levels]
-        cells = self.cube.cells(sum(1 << level for level in self.levels), self.conditions, self.measures)
+        cells = self.cube.cells(mask_of(self.levels), self.conditions, self.measures)
         if names:
             keys = pa.table([cells[name] for name in names], [f"key{place}" for place in range(len(names))])
             cells = cells.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))

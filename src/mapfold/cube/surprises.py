@@ -21,12 +21,13 @@ from itertools import combinations, islice, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapfold.cube import arrays
-from mapfold.cube.arrays import ArrowTable, Vector, np, pa
+from mapfold.cube.arrays import Vector, np
 from mapfold.cube.kernel import native
 from mapfold.cube.lattice import Names, levels_in, listed, mask_of
 from mapfold.cube.measures import Call
 from mapfold.errors import UsageError
 from mapfold.settings import whole_number
+from mapfold.tables.arrow import ArrowTable, pa
 
 if TYPE_CHECKING:
     from mapfold.cube.stored import StoredCube
@@ -139,9 +140,7 @@ class Search:
         """The prediction, and the variance of the difference from it, but for a factor."""
         total = np.nansum(own.values)
         one_row = total / own.counts.sum() if own.counts is not None else np.nanmin(own.values, initial=total)
-        if (
-            len(totals) == 2
-        ):  # With one dimension there is no interaction, and a cell can only differ from its siblings.
+        if len(totals) == 2:  # One dimension has no interaction, so a cell can only differ from its siblings.
             expected = (totals[1] - totals[0]) / (np.bincount(parents).take(parents) - 1)
             return expected, expected + one_row
         rounding = totals * 1e-9

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from mapfold.cube import arrays
 from mapfold.cube.areas import Division
-from mapfold.cube.arrays import Array, RecordBatch, Schema, Vector, np, pa, to_arrow, to_numpy
+from mapfold.cube.arrays import Vector, np, to_arrow, to_numpy
 from mapfold.cube.encoding import Chunk, Rows, sizes_of
 from mapfold.cube.lattice import Lattice
 from mapfold.cube.methods import Cells, compute_cells
 from mapfold.cube.shelves import Shelves
 from mapfold.cube.states import Measures
+from mapfold.tables.arrow import Array, RecordBatch, Schema, pa
 from mapfold.task.broadcast import Broadcast
 from mapfold.task.context import context
 from mapfold.task.counters import counter
