@@ -72,8 +72,13 @@ def condition_of(tree: Expression, schema: Schema) -> Condition:
     return Condition(tree.sql("duckdb"), columns, tuple(filter(None, comparisons)), tuple(conjuncts(tree)))
 
 
+def unwrapped(tree: Expression) -> Expression:
+    """Without its brackets, unless they are those of a subquery."""
+    return tree.unnest() if isinstance(tree, exp.Paren) else tree
+
+
 def conjuncts(tree: Expression) -> list[Expression]:
-    tree = tree.unnest() if isinstance(tree, exp.Paren) else tree
+    tree = unwrapped(tree)
     return [*conjuncts(tree.left), *conjuncts(tree.right)] if isinstance(tree, exp.And) else [tree]
 
 

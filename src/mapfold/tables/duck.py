@@ -73,6 +73,11 @@ def granted_memory() -> int:
     return context().memory or _USUAL_GRANT
 
 
+def share_of(memory: int) -> int:
+    """DuckDB's limit. The rest is for the batches on their way, and for what DuckDB holds without counting it."""
+    return max(LEAST_MEMORY, memory * 5 // 8)
+
+
 @contextmanager
 def connect(memory: int | None = None, threads: int = 1, scratch: str | None = None) -> Iterator[Connection]:
     """A private DuckDB in UTC, which spills to the task's scratch folder and never downloads an extension.
@@ -80,7 +85,7 @@ def connect(memory: int | None = None, threads: int = 1, scratch: str | None = N
     Args:
         memory: In bytes. By default five eighths of `context().memory`, which leaves room for a Spool and a result.
     """
-    limit = max(LEAST_MEMORY, granted_memory() * 5 // 8 if memory is None else memory)
+    limit = share_of(granted_memory()) if memory is None else max(LEAST_MEMORY, memory)
     with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=scratch or context().scratch or None) as spills:
         settings = {**_SETTINGS, "threads": threads, "memory_limit": f"{limit}B", "temp_directory": spills}
         with closing(duckdb.connect(config=settings)) as connection:
@@ -98,7 +103,7 @@ def borrowed() -> Iterator[Connection]:
     idle = _idle(os.getpid())
     instance = idle.pop() if idle else _started()
     with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=context().scratch or None) as folder:
-        spills, limit = os.path.join(folder, "spills"), max(LEAST_MEMORY, granted_memory() * 5 // 8)
+        spills, limit = os.path.join(folder, "spills"), share_of(granted_memory())
         try:
             with closing(instance.cursor()) as connection:
                 connection.execute(f"SET memory_limit = '{limit}B'; SET temp_directory = {literal(spills)}")

@@ -77,7 +77,7 @@ def open_table(
     nulls = [nulls] if isinstance(nulls, str) else nulls
     if nulls is not None and not (isinstance(nulls, Collection) and all(isinstance(text, str) for text in nulls)):
         raise UsageError(f"nulls must be a list of texts, such as ['NA', '-1'], not {nulls!r}")
-    spelling = Spelling(nulls, None if decimal is None else decimal == ",")
+    spelling = Spelling(None if nulls is None else list(nulls), None if decimal is None else decimal == ",")
     wishes = Wishes(column_list(columns), named, other, spelling, bool(origin))
     return Table(partial(_read, Request(path_list(paths), format, options_for, wishes)))
 

@@ -21,9 +21,14 @@ Order = Sequence[tuple[str, bool]]  # Names, each with whether it descends.
 _SAMPLE_KEYS = 256  # From each task.
 
 
+def divided(frame: Frame, route: exchange.Router, partitions: int, tag: int = 0) -> Frame:
+    """Its records are those that a shuffle with a BatchScheme takes."""
+    return frame.through(partial(exchange.divide, route, partitions, tag), "divide the batches", None)
+
+
 def shuffled(frame: Frame, route: exchange.Router, partitions: int, by: str, schema: Schema | None) -> Frame:
-    divided = frame.through(partial(exchange.divide, route, partitions, 0), "divide the batches", None)
-    return Frame(logical.Shuffle(divided.node, exchange.BatchScheme(f"by {by}"), partitions), schema, frame.size)
+    node = divided(frame, route, partitions).node
+    return Frame(logical.Shuffle(node, exchange.BatchScheme(f"by {by}"), partitions), schema, frame.size)
 
 
 def hashed(frame: Frame, names: Sequence[str], partitions: int) -> Frame:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mapfold.tables.conditions import Expression, exp
+from mapfold.tables.conditions import Expression, exp, unwrapped
 from mapfold.tables.duck import quote
 from mapfold.tables.querying import grouping, joins, subqueries
 from mapfold.tables.querying.names import Unsplittable, column, is_query, outputs_of, own_nodes
@@ -118,7 +118,7 @@ class BlockPlanner:
     def _grouped(self, relation: Relation, keys: Sequence[Expression], parts: Sequence[Expression]) -> Relation | None:
         """Rewrites the parts in terms of the columns that it gives."""
         catalog = self._catalog
-        key_names = {_unwrapped(key): catalog.fresh("key") for key in keys}
+        key_names = {unwrapped(key): catalog.fresh("key") for key in keys}
         call_names: dict[Expression, str] = {}
         for call in (call for part in parts for call in _aggregates_in(part)):
             call.replace(column(call_names.setdefault(call.copy(), catalog.fresh("aggregate"))))
@@ -182,10 +182,6 @@ def _aggregates_in(expression: Expression) -> list[Any]:
             if not (isinstance(node.parent, exp.Window) and node.arg_key == "this"):
                 calls.append(node)
     return calls
-
-
-def _unwrapped(expression: Expression) -> Expression:
-    return expression.unnest() if isinstance(expression, exp.Paren) else expression
 
 
 def _without_window(node: Expression) -> Expression:

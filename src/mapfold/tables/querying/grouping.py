@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from mapfold.tables import scan
 from mapfold.tables.conditions import Expression, exp
 from mapfold.tables.duck import quote
 from mapfold.tables.querying.names import column
-from mapfold.tables.querying.relations import Catalog, Leaf, Relation, is_together, text
+from mapfold.tables.querying.relations import NUMBER_TYPES, Catalog, Leaf, Relation, is_together, text
 
 Named = Mapping[str, Expression]
 
-_NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 # For the aggregates whose partial results merge into the whole one.
 _MERGES = {
     exp.Sum: "sum({})",
@@ -55,7 +53,7 @@ def _is_mergeable(catalog: Catalog, relation: Relation, call: Expression) -> boo
     if isinstance(call.this, exp.Distinct | exp.Order) or call.expressions or call.args.get("count"):
         return False
     if isinstance(call, exp.Avg):
-        return bool(_NUMBER.fullmatch(catalog.types_of([text(call.this)], relation)[0]))
+        return bool(NUMBER_TYPES.fullmatch(catalog.types_of([text(call.this)], relation)[0]))
     return type(call) in _MERGES
 
 

@@ -8,15 +8,12 @@ from typing import Any
 
 from mapfold.tables import hashing
 from mapfold.tables.conditions import Expression, conjuncts, exp
-from mapfold.tables.querying.relations import Catalog, Relation, all_of, columns_in, has_subquery, text
+from mapfold.tables.querying.relations import NUMBER_TYPES, Catalog, Relation, all_of, columns_in, has_subquery, text
 
 Pairs = list[tuple[str, str]]  # Expressions of the left side and of the right, which are equal in the rows that match.
 
 # Within each family, equal values are still equal in the type that holds both.
-_FAMILIES = (
-    re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)"),
-    re.compile("DATE|TIMESTAMP"),
-)
+_FAMILIES = (NUMBER_TYPES, re.compile("DATE|TIMESTAMP"))
 
 
 def split_conditions(condition: Expression | None) -> list[Expression]:

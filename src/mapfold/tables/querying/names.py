@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from mapfold.tables.conditions import Expression, exp
+from mapfold.tables.conditions import Expression, exp, unwrapped
 
 _SELECT_PARTS = {"expressions", "from_", "joins", "where", "group", "having", "qualify", "distinct", "with_"}
 _ENDINGS = {"order", "limit", "offset"}
@@ -247,7 +247,7 @@ class Resolver:
 
     def _order_key(self, key: Expression, selected: list[Any], columns: Columns, scope: _Scope) -> Expression:
         """An output's own name, wherever the key is one."""
-        key = key.unnest() if isinstance(key, exp.Paren) else key
+        key = unwrapped(key)
         if key.is_int:
             return column(columns[int(key.this) - 1][1])
         if isinstance(key, exp.Column) and not key.table:

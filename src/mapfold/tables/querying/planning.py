@@ -8,7 +8,7 @@ from functools import partial
 from mapfold.errors import UsageError
 from mapfold.plan import logical
 from mapfold.plan.planner import Planner
-from mapfold.tables import duck, exchange, scan
+from mapfold.tables import duck, exchange, ordering, scan
 from mapfold.tables.arrow import Schema
 from mapfold.tables.conditions import Expression, exp, sqlglot
 from mapfold.tables.frame import Frame
@@ -67,7 +67,7 @@ def _in_one_task(
     for place, (name, frame) in enumerate(frames.items()):
         frame = scan.selected(frame, _columns_used(tree, frame.schema.names))
         views.append(tasks.View(name, frame.schema, "*", None))
-        divided.append(frame.through(partial(exchange.divide, exchange.to_first, 1, place), "divide the batches", None))
+        divided.append(ordering.divided(frame, exchange.to_first, 1, place))
     node: logical.Node = logical.Read(ListedSource("read nothing", [], ()))
     if divided:
         scheme = exchange.BatchScheme("for one task to finish", tagged=True)

@@ -10,6 +10,7 @@ Wrappers pass columns on with a star. So a stage needs just those of its inputs'
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -19,9 +20,10 @@ from mapfold.tables import duck, hashing, scan
 from mapfold.tables.conditions import Expression, condition_of, exp
 from mapfold.tables.duck import quote
 from mapfold.tables.frame import Frame
-from mapfold.tables.querying.names import Resolver, column, own_nodes
+from mapfold.tables.querying.names import Resolver, column, is_query, own_nodes
 from mapfold.tables.stored import Condition, Stored
 
+NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _USUAL_WIDTH, _USUAL_TEXT_WIDTH = 8, 24
 _SELECTIVITY = 0.4
 
@@ -196,9 +198,9 @@ class Catalog:
         found = self.bind(relation.sql)
         return dict(zip(found.columns, map(str, found.types), strict=True))
 
-    def types_of(self, expressions: Sequence[str], *relations: Relation, rest: str = "") -> list[str]:
+    def types_of(self, expressions: Sequence[str], *relations: Relation) -> list[str]:
         sources = ", ".join(f"({relation.sql})" for relation in relations)
-        return list(map(str, self.bind(f"SELECT {', '.join(expressions)} FROM {sources} {rest}").types))
+        return list(map(str, self.bind(f"SELECT {', '.join(expressions)} FROM {sources}").types))
 
     def bind(self, sql: str) -> Any:
         with duck.explaining(UsageError):
@@ -236,7 +238,7 @@ def is_together(relation: Relation, keys: Iterable[str]) -> bool:
 
 
 def _without_subquery(node: Expression) -> Expression:
-    return exp.select("NULL") if isinstance(node, exp.Select | exp.SetOperation) else node
+    return exp.select("NULL") if is_query(node) else node
 
 
 def _width(field: Any, stored: Stored | None) -> float:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from mapfold.backends.budget import memory_budget, task_slots
 from mapfold.errors import JobError, UsageError
 from mapfold.settings import Settings
-from mapfold.sizes import MB, format_size
+from mapfold.sizes import MB, amount, format_size
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.scratch import create_scratch
 from mapfold.storage.urls import is_url
@@ -58,13 +58,13 @@ class SingleQuery(NamedTuple):
         memory, threads = resources(settings)
         with self.opened(settings) as (_, relation):
             plan = relation.explain()
-        where = f"{threads} thread{'s' * (threads > 1)} and {format_size(memory)}"
+        where = f"{amount(threads, 'thread')} and {format_size(memory)}"
         return f"The whole query runs in one DuckDB, with {where} (the rule one-duckdb).\n{plan.rstrip()}"
 
 
 def resources(settings: Settings) -> tuple[int, int]:
-    """DuckDB does not count all that it holds, and each of its threads needs room in order to spill."""
-    memory = max(duck.LEAST_MEMORY, (budget := memory_budget(settings)) * 5 // 8)
+    """The memory and the threads. Each thread needs room in order to spill."""
+    memory = duck.share_of(budget := memory_budget(settings))
     return memory, max(1, min(task_slots(settings, budget), memory // _THREAD_MEMORY))
 
 

@@ -10,7 +10,7 @@ from mapfold.kernel.native import decode_values
 from mapfold.plan import logical
 from mapfold.plan.endings import Target, plan_targets
 from mapfold.plan.planner import Planner
-from mapfold.tables import exchange
+from mapfold.tables import exchange, ordering
 from mapfold.tables.arrow import Schema
 from mapfold.tables.duck import quote
 from mapfold.tables.frame import Frame, partitions_for
@@ -19,6 +19,7 @@ from mapfold.tables.querying.relations import Catalog, Input, Leaf, Relation, li
 from mapfold.task.program import KeepRecords
 
 _PARTITION = "mapfold_partition"
+_ORDER_OF_INPUTS = ("shuffle", "split", "buckets", "broadcast")  # A task's own records come first.
 _BROADCAST_SLACK = 4  # How far an estimate may be out.
 
 
@@ -37,7 +38,7 @@ class Stager:
         sql = relation.sql if is_whole else f"SELECT {selected} FROM ({relation.sql})"
         if schema is None:
             schema = self._catalog.bind(sql).limit(0).to_arrow_table().schema
-        inputs = sorted(relation.inputs, key=lambda each: ("shuffle", "split", "buckets", "broadcast").index(each[2]))
+        inputs = sorted(relation.inputs, key=lambda each: _ORDER_OF_INPUTS.index(each.delivery))
         wanted = [[name for name in each.types if quote(name) in sql] or list(each.types)[:1] for each in inputs]
         shuffled = [cast(Relation, each.source[0]) for each in inputs if each.delivery == "shuffle"]
         count = relation.buckets if relation.is_pinned else None
@@ -87,7 +88,7 @@ class Stager:
             number = self._catalog.partition(relation, given.keys, count)
             frame = self.frame(relation, f"{listed(names)}, {number} AS {_PARTITION}")
             route, schema = partial(exchange.by_column, _PARTITION), frame.schema.remove(len(names))
-        return frame.through(partial(exchange.divide, route, count, place), "divide the batches", None), schema
+        return ordering.divided(frame, route, count, place), schema
 
     def _plain(self, relation: Relation, names: list[str]) -> Frame:
         leaf = relation.inputs[0].source

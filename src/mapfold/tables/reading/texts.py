@@ -43,7 +43,11 @@ class Evidence(NamedTuple):
     has_decimal_comma: bool = False  # One that cannot be a separator of thousands.
 
     def merged(self, other: Evidence) -> Evidence:
-        return Evidence(self.kinds & other.kinds, self[1] or other[1], self[2] or other[2])
+        return Evidence(
+            self.kinds & other.kinds,
+            self.has_values or other.has_values,
+            self.has_decimal_comma or other.has_decimal_comma,
+        )
 
     @property
     def kind(self) -> str | None:
