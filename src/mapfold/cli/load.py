@@ -21,7 +21,8 @@ def parser() -> Parser:
     add_inputs(parser)
     add = parser.section("table")
     add("--columns", metavar="COLS", action="append", help="only these, as a,b,user.city")
-    add("--partition-by", metavar="COLS", action="append", help="their hash chooses a row's part")
+    help = "their hash chooses a row's part; unlike in run and sql, this makes no COL=VALUE folders"
+    add("--partition-by", metavar="COLS", action="append", help=help)
     add("--sort-by", metavar="COLS", action="append", help="the order within each part, or else across them")
     add("--bloom", metavar="COLS", action="append", help="get a Bloom filter (default: those of --partition-by)")
     add("--row-group-rows", type=int, metavar="N", help="the least that a lookup reads (default: 65536)")
