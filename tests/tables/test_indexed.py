@@ -148,3 +148,9 @@ def test_a_date_beyond_pythons_can_be_indexed(inline, tmp_path):
     days = mf.sql("SELECT unnest([DATE '2024-01-01', DATE 'infinity']) AS day")
     days.write_table(tmp_path / "t", sort_by="day", partitions=1, row_group_rows=1)
     assert mf.read_table(tmp_path / "t").where("day > '2030-01-01'").count() == 1
+
+
+@pytest.mark.parametrize("rules_off", [(), "one-duckdb"])
+def test_a_query_skips_no_row_group_that_has_a_wanted_nan(loaded, make_engine, rules_off):
+    with make_engine(backend="inline", rules_off=rules_off):
+        assert mf.sql("SELECT id FROM t WHERE x > 1e9", t=loaded / "hashed").collect() == [{"id": -1966}]

@@ -117,7 +117,8 @@ def path_list(paths: Iterable[str]) -> str:
 
 
 def parquet_reader(paths: Iterable[str]) -> str:
-    return f"read_parquet({path_list(paths)}, hive_partitioning = false)"
+    """Statistics leave out NaN, which is greater than every number, so by default DuckDB would skip rows with it."""
+    return f"read_parquet({path_list(paths)}, hive_partitioning = false, can_have_nan = true)"
 
 
 def parquet_view(files: Iterable[InputFile]) -> str | None:
