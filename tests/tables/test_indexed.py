@@ -130,3 +130,27 @@ def test_a_failed_write_leaves_the_earlier_table_and_its_manifest(inline, tmp_pa
         "old",
         [{"n": 1}],
     )
+
+
+def test_a_lookup_gives_just_the_rows_with_its_keys(inline, tmp_path):
+    rows = {"g": [1, None, None, None, 1, 2], "s": list("abcdef")}
+    tables.as_table(rows).write_table(tmp_path / "t", row_group_rows=2)
+    lookup = tables.Lookup(tmp_path / "t")
+    assert [text for batch in lookup.rows("g", [1]) for text in batch["s"].to_pylist()] == ["a", "e"]
+    assert list(lookup.rows("g", [])) == []
+    with pytest.raises(mf.InputError, match="no column 'x'"):
+        list(lookup.rows("g", [1], ["x"]))
+    with pytest.raises(mf.UsageError, match="not whole numbers"):
+        list(lookup.rows("s", [1]))
+
+
+def test_a_date_beyond_pythons_can_be_indexed(inline, tmp_path):
+    days = mf.sql("SELECT unnest([DATE '2024-01-01', DATE 'infinity']) AS day")
+    days.write_table(tmp_path / "t", sort_by="day", partitions=1, row_group_rows=1)
+    assert mf.read_table(tmp_path / "t").where("day > '2030-01-01'").count() == 1
+
+
+@pytest.mark.parametrize("rules_off", [(), "one-duckdb"])
+def test_a_query_skips_no_row_group_that_has_a_wanted_nan(loaded, make_engine, rules_off):
+    with make_engine(backend="inline", rules_off=rules_off):
+        assert mf.sql("SELECT id FROM t WHERE x > 1e9", t=loaded / "hashed").collect() == [{"id": -1966}]

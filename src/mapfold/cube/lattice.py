@@ -13,10 +13,12 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from mapfold.cube import syntax
-from mapfold.cube.arrays import Array, DataType, RecordBatch, Vector, np, pa, pc
+from mapfold.cube.arrays import Vector, np
 from mapfold.errors import UsageError
+from mapfold.tables.arrow import Array, DataType, RecordBatch, pa, pc
 
 DATE_PARTS = ("year", "quarter", "month", "day", "weekday", "hour")
+MOST_LEVELS = 62  # A mask of them is a signed word.
 Names = str | Sequence[str]
 
 
@@ -117,6 +119,8 @@ class Lattice:
 
 
 def listed(names: Names, known: Sequence[str]) -> list[str]:
+    if not isinstance(names, Iterable):
+        raise UsageError(f"give names as in 'a,b' or ['a', 'b'], not {names!r}")
     if not isinstance(names, str):
         return list(names)
     if names in known:

@@ -51,6 +51,7 @@ def with_values(text: str, values: Sequence[Any]) -> str:
 
 
 def read_condition(text: str, schema: Schema) -> Condition:
+    duck.check_names(schema.names)
     text = f"{text}\n" if "--" in text else text
     with duck.describing({ROWS: schema}) as connection:
         connection.table(ROWS).filter(duck.duckdb.SQLExpression(text))
@@ -71,8 +72,13 @@ def condition_of(tree: Expression, schema: Schema) -> Condition:
     return Condition(tree.sql("duckdb"), columns, tuple(filter(None, comparisons)), tuple(conjuncts(tree)))
 
 
+def unwrapped(tree: Expression) -> Expression:
+    """Without its brackets, unless they are those of a subquery."""
+    return tree.unnest() if isinstance(tree, exp.Paren) else tree
+
+
 def conjuncts(tree: Expression) -> list[Expression]:
-    tree = tree.unnest() if isinstance(tree, exp.Paren) else tree
+    tree = unwrapped(tree)
     return [*conjuncts(tree.left), *conjuncts(tree.right)] if isinstance(tree, exp.And) else [tree]
 
 

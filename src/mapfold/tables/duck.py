@@ -14,7 +14,7 @@ from uuid import UUID
 
 from mapfold.errors import JobError, RecordError, UsageError
 from mapfold.extras import require
-from mapfold.redaction import is_withholding
+from mapfold.redaction import is_withholding, quoted
 from mapfold.sizes import MB
 from mapfold.storage.scratch import writing
 from mapfold.task.context import context
@@ -54,8 +54,28 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def case_twins(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two names that DuckDB takes for one, as it ignores the case of ASCII letters, even in quotes."""
+    firsts: dict[bytes, str] = {}
+    for name in names:
+        if (first := firsts.setdefault(name.encode().lower(), name)) != name:
+            return first, name
+    return None
+
+
+def check_names(names: Iterable[str]) -> None:
+    if twins := case_twins(names):
+        both = quoted(" and ".join(map(repr, twins)))
+        raise UsageError(f"the columns {both} differ only in case, which SQL ignores; select one of them first")
+
+
 def granted_memory() -> int:
     return context().memory or _USUAL_GRANT
+
+
+def share_of(memory: int) -> int:
+    """DuckDB's limit. The rest is for the batches on their way, and for what DuckDB holds without counting it."""
+    return max(LEAST_MEMORY, memory * 5 // 8)
 
 
 @contextmanager
@@ -65,7 +85,7 @@ def connect(memory: int | None = None, threads: int = 1, scratch: str | None = N
     Args:
         memory: In bytes. By default five eighths of `context().memory`, which leaves room for a Spool and a result.
     """
-    limit = max(LEAST_MEMORY, granted_memory() * 5 // 8 if memory is None else memory)
+    limit = share_of(granted_memory()) if memory is None else max(LEAST_MEMORY, memory)
     with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=scratch or context().scratch or None) as spills:
         settings = {**_SETTINGS, "threads": threads, "memory_limit": f"{limit}B", "temp_directory": spills}
         with closing(duckdb.connect(config=settings)) as connection:
@@ -83,7 +103,7 @@ def borrowed() -> Iterator[Connection]:
     idle = _idle(os.getpid())
     instance = idle.pop() if idle else _started()
     with tempfile.TemporaryDirectory(prefix="mapfold-duckdb-", dir=context().scratch or None) as folder:
-        spills, limit = os.path.join(folder, "spills"), max(LEAST_MEMORY, granted_memory() * 5 // 8)
+        spills, limit = os.path.join(folder, "spills"), share_of(granted_memory())
         try:
             with closing(instance.cursor()) as connection:
                 connection.execute(f"SET memory_limit = '{limit}B'; SET temp_directory = {literal(spills)}")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from mapfold.backends.budget import memory_budget, task_slots
 from mapfold.errors import JobError, UsageError
 from mapfold.settings import Settings
-from mapfold.sizes import MB, format_size
+from mapfold.sizes import MB, amount, format_size
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.scratch import create_scratch
 from mapfold.storage.urls import is_url
@@ -58,13 +58,13 @@ class SingleQuery(NamedTuple):
         memory, threads = resources(settings)
         with self.opened(settings) as (_, relation):
             plan = relation.explain()
-        where = f"{threads} thread{'s' * (threads > 1)} and {format_size(memory)}"
+        where = f"{amount(threads, 'thread')} and {format_size(memory)}"
         return f"The whole query runs in one DuckDB, with {where} (the rule one-duckdb).\n{plan.rstrip()}"
 
 
 def resources(settings: Settings) -> tuple[int, int]:
-    """DuckDB does not count all that it holds, and each of its threads needs room in order to spill."""
-    memory = max(duck.LEAST_MEMORY, (budget := memory_budget(settings)) * 5 // 8)
+    """The memory and the threads. Each thread needs room in order to spill."""
+    memory = duck.share_of(budget := memory_budget(settings))
     return memory, max(1, min(task_slots(settings, budget), memory // _THREAD_MEMORY))
 
 
@@ -117,7 +117,8 @@ def path_list(paths: Iterable[str]) -> str:
 
 
 def parquet_reader(paths: Iterable[str]) -> str:
-    return f"read_parquet({path_list(paths)}, hive_partitioning = false)"
+    """Statistics leave out NaN, which is greater than every number, so by default DuckDB would skip rows with it."""
+    return f"read_parquet({path_list(paths)}, hive_partitioning = false, can_have_nan = true)"
 
 
 def parquet_view(files: Iterable[InputFile]) -> str | None:

@@ -23,7 +23,7 @@ from mapfold.log import log_line
 from mapfold.sizes import KB, MB
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reading import open_input
-from mapfold.tables import batches, hashing
+from mapfold.tables import batches, duck, hashing
 from mapfold.tables.arrow import Schema, pa
 from mapfold.tables.frame import common_schema
 from mapfold.tables.manifest import Manifest, ManifestPart
@@ -95,11 +95,16 @@ def _opened(file: InputFile, on_read: OnRead = lambda size: None) -> Iterator[Bi
         yield stream
 
 
+def _folders(file: InputFile, wishes: Wishes) -> dict[str, str | None]:
+    nulls = wishes.spelling.nulls or ()
+    return {name: None if text in nulls else text for name, text in folder_columns(file.name).items()}
+
+
 class _File:
-    def __init__(self, file: InputFile, part: ManifestPart | None = None) -> None:
+    def __init__(self, file: InputFile, wishes: Wishes, part: ManifestPart | None = None) -> None:
         self.file = file
         self.part = part
-        self.folders = folder_columns(file.name)
+        self.folders = _folders(file, wishes)
 
     @cached_property
     def _footer(self) -> tuple[Any, Schema]:
@@ -122,15 +127,15 @@ class ParquetTable(Stored):
     ) -> None:
         self.name, self.paths = name, paths
         self._wishes = wishes
-        if manifest and [(part.name, part.size) for part in manifest.parts] != list(map(_name_and_size, files)):
+        if manifest and not manifest.lists(files):
             log_line(f"mapfold: the files of {name} are not those that were loaded, so its index is not used")
             manifest = None
         if manifest:
-            self._files = [_File(file, part) for file, part in zip(files, manifest.parts, strict=True)]
+            self._files = [_File(file, wishes, part) for file, part in zip(files, manifest.parts, strict=True)]
             own = batches.plain_schema(manifest.schema)
             self.rows, self.size = manifest.rows, sum(part.batch_bytes for part in manifest.parts)
         else:
-            self._files = list(filter(_is_readable, map(_File, files)))
+            self._files = list(filter(_is_readable, (_File(file, wishes) for file in files)))
             own = common_schema(file.schema for file in self._files)
             self.rows = sum(file.metadata.num_rows for file in self._files)
             self.size = max(_EXPANSION * sum(file.size for file in files), 4 * self.rows * len(own))
@@ -142,7 +147,9 @@ class ParquetTable(Stored):
     def as_view(self) -> str | None:
         is_alike = self.schema == self._own and all(file.part or file.schema == self._own for file in self._files)
         is_standard = not any(_ONLY_IN_ARROW.search(str(type)) for type in self._own.types)
-        return parquet_view(file.file for file in self._files) if is_alike and is_standard else None
+        if not (is_alike and is_standard) or duck.case_twins(self._own.names):
+            return None
+        return parquet_view(file.file for file in self._files)
 
     def splits(self, columns: Sequence[str], conditions: Sequence[Condition]) -> list[Split]:
         chosen = [groups for by_file in self._chosen(columns, conditions) for groups in by_file]
@@ -187,11 +194,12 @@ class ParquetTable(Stored):
         joined: list[Groups] = []
         for groups in chosen:
             if joined and (last := joined[-1]).file is groups.file:
-                groups = Groups(last.file, last.numbers + groups.numbers, last.size + groups.size, last[3] + groups[3])
-                joined.pop()
-            joined.append(groups)
+                numbers, spans = last.numbers + groups.numbers, last.spans + groups.spans
+                joined[-1] = Groups(last.file, numbers, last.size + groups.size, spans)
+            else:
+                joined.append(groups)
         target = Target(self.schema, self._wishes.origin).narrowed(columns)
-        return tuple(ParquetPiece(groups, folder_columns(groups.file.name), target) for groups in joined)
+        return tuple(ParquetPiece(groups, _folders(groups.file, self._wishes), target) for groups in joined)
 
     def _chosen(self, columns: Sequence[str], conditions: Sequence[Condition]) -> Iterator[list[Groups]]:
         """For each file, its row groups that may hold a wanted row."""
@@ -254,10 +262,6 @@ class ParquetTable(Stored):
         types = [self.schema.field(name).type for name in manifest.partition_by]
         is_retyped = types != [self._own.field(name).type for name in manifest.partition_by]
         return not is_retyped and manifest.hash == hashing.fingerprint()
-
-
-def _name_and_size(file: InputFile) -> tuple[str, int]:
-    return file.name.rpartition("/")[2], file.size
 
 
 def _is_readable(file: _File) -> bool:
