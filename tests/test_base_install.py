@@ -70,6 +70,11 @@ def test_a_command_says_what_to_install(python, tmp_path, command, extra):
     assert done.stderr.count("\n") == 1 and done.stderr.endswith(f"pip install 'mapfold[{extra}]'\n"), done.stderr
 
 
+def test_every_command_has_its_help(python):
+    done = python("-c", "from mapfold.cli.main import all_parsers; print(*(each.prog for each in all_parsers()))")
+    assert "mapfold sql" in done.stdout, done.stderr
+
+
 @pytest.mark.parametrize("name", ["mf.Table", "mf.Cube", "mf.sql", "anonymize.audit", "images.batches"])
 def test_a_name_says_what_to_install(python, name):
     done = python("-c", f"import mapfold as mf; from mapfold import anonymize, images; {name}")

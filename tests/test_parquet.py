@@ -220,3 +220,4 @@ def test_a_file_with_one_damaged_row_group_is_skipped_whole(make_engine, tmp_pat
     path.write_bytes(data)
     with make_engine(backend="inline", split_size=split_size, skip_damaged_files=True):
         assert mf.read_parquet(tmp_path / "*.parquet").collect() == [{"n": -1}]
+        assert mf.read_table(tmp_path / "*.parquet").collect() == [{"n": -1}]

@@ -179,6 +179,7 @@ def test_help_without_a_job_lists_the_bundled_ones(output_of):
         ("wordcount", "b a\tb\n", "a\t1\nb\t2\n"),
         ("wordcount --backend inline --limit 1", "b a\nb\n", "a\t1\nb\t1\n"),
         (r"wordcount --delimiter \0", "a\0a", "a\t2\n"),
+        ("wordcount --delimiter , --input-format text", "a,a", "a\t2\n"),
         ("grep --pattern ^a --ignore-case", "Ab\nba\nac\n", "Ab\nac\n"),
         ("grep --pattern a --invert", "a\n", ""),
         ("sort", "b\né\nB\n\n", "\nB\nb\né\n"),
@@ -289,6 +290,9 @@ JOBS = {
         ("grep in.txt --pattern (", 2, "not a valid regular expression", "--pattern"),
         ("sort in.txt --field 1 --separator=", 2, "--separator", "empty"),
         ("wordcount in.txt --memory 512", 2, "at least 32.0 kB", "write a unit"),
+        ("--pattern short grep in.txt", 2, "there is no option --pattern", "put it after JOB"),
+        ("sort in.txt --delimiter ,", 2, "what ends a line, not a field", "--input-format text"),
+        ("mean-image in.txt --single-file", 2, "several files", "a folder"),
         ("wordcount", 2, "name the input", "standard input"),
     ],
 )

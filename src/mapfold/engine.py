@@ -35,6 +35,7 @@ from mapfold.settings import DEFAULT_BROADCAST_SIZE, MIN_MEMORY, Settings, parti
 from mapfold.sizes import format_size, parse_size
 from mapfold.storage.output import Output
 from mapfold.storage.scratch import LockedFolder, create_scratch
+from mapfold.storage.urls import real_path
 from mapfold.task import context as running
 from mapfold.task.context import Context, Resources
 from mapfold.task.program import Hooks
@@ -137,7 +138,7 @@ class Engine:
             address=address,
             workers=None if workers is None else whole_number(workers, "workers", 1),
             memory=None if memory is None else _memory(memory),
-            scratch=machine.default_scratch() if scratch is None else Path(scratch).expanduser().resolve(),
+            scratch=machine.default_scratch() if scratch is None else real_path(scratch),
             split_size=None if split_size is None else parse_size(split_size, "split_size"),
             partitions=partition_count(partitions),
             seed=whole_number(seed, "seed", 0),
@@ -363,7 +364,7 @@ def _side_files(files: Iterable[PathName] | Mapping[str, PathName]) -> dict[str,
     named = files.items() if isinstance(files, Mapping) else [(Path(path).name, path) for path in _as_list(files)]
     found: dict[str, str] = {}
     for name, path in named:
-        resolved = Path(path).expanduser().resolve()
+        resolved = real_path(path)
         if not resolved.is_file():
             raise InputError(f"the side file {path} does not exist, or is not a file")
         if found.setdefault(name, str(resolved)) != str(resolved):

@@ -9,13 +9,13 @@ from typing import Any
 from mapfold.errors import UsageError
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str | None = None) -> Any:
+    """Without `extra`, it is a library that no extra brings."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"this needs {error.name}, which is not installed; run: pip install 'mapfold[{extra}]'"
-        ) from None
+        wanted = f"'mapfold[{extra}]'" if extra else module
+        raise UsageError(f"this needs {error.name}, which is not installed; run: pip install {wanted}") from None
 
 
 def find_export(package: str, name: str, modules: Iterable[str], extra: str | None = None) -> Any:

@@ -188,6 +188,13 @@ def test_a_result_is_never_cut_to_fit_its_type(inline):
         mf.Cube(pa.table({"a": [1, 1], "x": [1, 2]}), "a", mf.Measure(mf.Mean(), "x", type=int)).to_arrow()
 
 
+def test_a_cell_with_no_value_has_no_distinct_ones(inline):
+    table = pa.table({"a": [1, 2], "x": [None, 7]})
+    with inline():
+        found = mf.Cube(table, "a", "distinct(x),approx_distinct(x)").to_arrow().sort_by("a")
+    assert found["approx_distinct_x"].to_pylist() == found["distinct_x"].to_pylist() == [0, 1, 1]
+
+
 def test_sketches_are_close(inline):
     table = pa.table({"a": np.arange(6000) % 2, "x": np.arange(6000)})
     with inline(partitions=2):

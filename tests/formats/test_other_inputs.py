@@ -50,6 +50,14 @@ def test_each_task_gets_n_lines(inline, tmp_path, name, count):
     assert tasks.collect() == [lines[start : start + count] for start in range(0, 5, count)]
 
 
+def test_a_file_whose_damage_shows_while_it_is_cut_can_be_skipped(make_engine, tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"a\nb\nc\n")[:-4])
+    (tmp_path / "b.txt").write_text("d\n")
+    with make_engine(backend="inline", skip_damaged_files=True) as engine:
+        assert mf.read_text([tmp_path / "a.gz", tmp_path / "b.txt"], lines_per_task=2).collect() == ["d"]
+    assert engine.last_result.counters["skipped.files"] == 1
+
+
 @settings(max_examples=30)
 @given(st.binary(max_size=20), st.integers(1, 6))
 def test_fixed_records_are_whole_at_every_split_size(tmp_path_factory, data, length):

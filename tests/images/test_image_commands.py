@@ -37,7 +37,7 @@ def test_a_folder_comes_back_as_it_was_packed(command, tmp_path, name):
     assert command("pack", tmp_path / "photos", "-o", name)[0] == 0
     assert command("extract", name, "-o", "again")[0] == 0
     assert files_in(tmp_path / "again") == files
-    assert "already exists" in command("extract", name, "-o", "again")[2]
+    assert "already exists; choose another path, or remove it" in command("extract", name, "-o", "again")[2]
     assert "overlaps" in command("thumbnails", "photos", "-o", "photos/small")[2]
 
 

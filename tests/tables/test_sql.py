@@ -106,6 +106,16 @@ def test_anything_but_one_valid_select_is_refused(inline, query):
         mf.sql(query, t={"x": [1]}).collect()
 
 
+def test_an_unknown_table_gets_advice_and_not_the_names_of_the_catalogue(inline):
+    with pytest.raises(mf.UsageError, match=r"sale does not exist; check its spelling, or give it with --table"):
+        mf.sql("FROM sale", sales={"x": [1]}).collect()
+
+
+def test_a_lone_whole_number_is_written_without_quotes(inline, tmp_path):
+    mf.sql("SELECT count(*) AS n FROM t", t={"x": [1, 2]}).write_csv(tmp_path / "n.csv", single_file=True)
+    assert (tmp_path / "n.csv").read_text() == '"n"\n2\n'
+
+
 def test_tables_group_and_join_by_names(inline):
     left, right = pa.table({"k": [1, 1, 2, None], "v": [1, 2, 3, 4]}), pa.table({"id": [1, 3, None], "v": [7, 8, 9]})
     oracle, table = Oracle({"l": left, "r": right}), tables.as_table(left)

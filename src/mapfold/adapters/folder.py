@@ -89,7 +89,7 @@ class Packing:
 
 
 def copy_input(file: InputFile, target: str | Path, decompress: bool) -> None:
-    with open_input(file, lambda size: None, decompress) as source, open(target, "wb") as copy:
+    with open_input(file, decompress=decompress) as source, open(target, "wb") as copy:
         shutil.copyfileobj(source, copy)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
@@ -43,6 +44,12 @@ def check_aggregator(given: Any, taker: str) -> None:
         raise UsageError(
             f"{taker} takes an aggregator, such as Sum(), or an object with {', '.join(_METHODS)}; not {given!r}"
         )
+
+
+def add_values(aggregator: Any, accumulator: Any, values: Iterable[Any]) -> Any:
+    if hasattr(aggregator, "add_all"):
+        return aggregator.add_all(accumulator, values)
+    return reduce(aggregator.add, values, accumulator)
 
 
 def chunks(values: Iterable[Any]) -> Iterator[list[Any]]:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import reduce
 from typing import Any
 
-from mapfold.aggregators.base import AddsInBulk, Aggregator, check_aggregator, chunks
+from mapfold.aggregators.base import AddsInBulk, Aggregator, add_values, check_aggregator, chunks
 from mapfold.errors import UsageError
 
 _Member = Aggregator[Any, Any] | tuple[Callable[[Any], Any], Aggregator[Any, Any]]
@@ -38,10 +37,7 @@ class Several(AddsInBulk):
         for chunk in chunks(values):
             for place, (function, aggregator) in enumerate(zip(self.functions, self.aggregators, strict=True)):
                 given = iter(chunk) if function is None else map(function, chunk)
-                if hasattr(aggregator, "add_all"):
-                    accumulators[place] = aggregator.add_all(accumulators[place], given)
-                else:
-                    accumulators[place] = reduce(aggregator.add, given, accumulators[place])
+                accumulators[place] = add_values(aggregator, accumulators[place], given)
         return accumulators
 
     def merge(self, earlier: list[Any], later: list[Any]) -> list[Any]:

@@ -8,17 +8,17 @@ from pathlib import Path
 from mapfold.anonymize.spec import PathName
 from mapfold.errors import UsageError
 from mapfold.storage.output import already_exists
-from mapfold.storage.urls import as_local_path
+from mapfold.storage.urls import as_local_path, real_path
 
 
 def check_places(output: PathName, overwrite: bool, **private: PathName | None) -> None:
     """Whoever publishes the release copies its whole folder."""
-    release = Path(as_local_path(os.fspath(output))).resolve()
+    release = real_path(as_local_path(os.fspath(output)))
     for name, path in private.items():
         if path is None:
             continue
         label = name.replace("_", " ")
-        if (place := private_path(path, label).resolve()).is_relative_to(release) or release.is_relative_to(place):
+        if (place := real_path(private_path(path, label))).is_relative_to(release) or release.is_relative_to(place):
             raise UsageError(f"the {label} is private, so neither it nor the release may lie inside the other")
     if not overwrite and release.exists() and not (release.is_dir() and not any(release.iterdir())):
         raise already_exists(os.fspath(output))

@@ -12,7 +12,6 @@ It holds no row, but a guess can be tested against the hashes.
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,6 +23,7 @@ from mapfold.anonymize.coding import Counts
 from mapfold.anonymize.kinds import Value
 from mapfold.anonymize.preparing import Scheme
 from mapfold.anonymize.spec import Spec, spec_of
+from mapfold.storage.local_output import replace_durably
 from mapfold.storage.scratch import LockedFolder, writing
 
 FORMAT = 1
@@ -50,11 +50,7 @@ class State(NamedTuple):
     def save(self, folder: Path) -> None:
         wholes = {name: list(counts.items()) for name, counts in self.wholes.items()}
         content = {"format": FORMAT, **self._asdict(), "spec": self.spec._asdict(), "wholes": wholes}
-        with writing(folder), open(draft := folder / f".{_FILE}", "w", encoding="utf-8") as file:
-            json.dump(content, file)
-            file.flush()
-            os.fsync(file.fileno())
-            draft.replace(folder / _FILE)
+        replace_durably(folder / _FILE, json.dumps(content))
 
     @classmethod
     def load(cls, folder: Path) -> State:

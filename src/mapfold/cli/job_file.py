@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import pkgutil
 import re
 import sys
@@ -19,6 +20,7 @@ import cloudpickle
 from mapfold import jobs
 from mapfold.dataset import Dataset
 from mapfold.errors import MapfoldError, UsageError
+from mapfold.storage.urls import real_path
 from mapfold.task.failures import is_engine_code
 
 _MODULE_NAME = "__mapfold_job__"
@@ -39,7 +41,7 @@ def bundled_jobs() -> list[str]:
 
 
 def is_job(name: str) -> bool:
-    return Path(name).expanduser().is_file() or name.replace("_", "-") in bundled_jobs()
+    return real_path(name).is_file() or name.replace("_", "-") in bundled_jobs()
 
 
 class JobFile:
@@ -128,7 +130,7 @@ def _as_help(sentence: str) -> str:
 def _load(name: str) -> ModuleType:
     if not is_job(name):
         raise UsageError(f"there is no job file {name}; name a Python file, or one of: {', '.join(bundled_jobs())}")
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if not path.is_file():
         return import_module(f"{jobs.__name__}.{name.replace('-', '_')}")
     # Like a script: its neighbours can be imported, and its functions travel by value with the globals they use.

@@ -7,38 +7,23 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mapfold.cli.destination import Destination, add_destination_options
-from mapfold.cli.formats import input_texts, output_format
+from mapfold.cli.formats import input_texts
 from mapfold.cli.options import ENGINE, PLANNING, TABLE_INPUT, add_options
 from mapfold.cli.parser import Parser
-from mapfold.cli.running import engine_keywords, running
+from mapfold.cli.running import running
 from mapfold.cli.summary import table_summary, tell
 from mapfold.cli.tables import input_table
-from mapfold.engine import Engine
-from mapfold.errors import JobError, UsageError
-from mapfold.formats.csv_output import CsvOutput
+from mapfold.errors import UsageError
 from mapfold.formats.database.urls import is_database_url
-from mapfold.log import log_line
-from mapfold.storage.listing import list_files
-from mapfold.storage.output import SUCCESS, is_job_file
-from mapfold.storage.urls import display_name
-from mapfold.tables import duck
-from mapfold.tables.querying import single
-from mapfold.tables.showing import shown
+from mapfold.storage.urls import display_name, real_path
 
 if TYPE_CHECKING:
     from mapfold.tables.table import Table
 
 _NAMED = re.compile(r"([^/:=]+)=(.+)", re.DOTALL)
-# DuckDB gives these as the same Python values as Arrow does.
-_PLAIN_TYPES = re.compile(
-    r"U?(TINY|SMALL|BIG)INT|HUGEINT|U?INTEGER|DOUBLE|DECIMAL\(.*\)|VARCHAR|BOOLEAN|DATE|TIMESTAMP"
-)
-_ROWS_AT_ONCE = 2048
 
 
 def parser() -> Parser:
@@ -59,12 +44,15 @@ def parser() -> Parser:
 
 def main(arguments: list[str]) -> int:
     given = parser().parse_intermixed_args(arguments)
+    from mapfold.cli.plain_query import printed_at_once
+    from mapfold.tables.querying import single
+
     text = _query_text(given.query)
     named = _named_paths(given.tables or ())
     paths = {name: named[name] for name in single.mentioned(text, named)}
     destination = Destination(given, default_format="csv" if given.output in (None, "-") else "parquet")
     is_shown = given.output is None and sys.stdout.isatty() and not (given.output_format or given.output_options)
-    if _printed_at_once(text, paths, given, is_shown):
+    if printed_at_once(text, paths, given, is_shown):
         return 0
     from mapfold.tables.querying.queries import sql
 
@@ -85,7 +73,7 @@ def _query_text(query: str) -> str:
     if not re.fullmatch(r"\S+\.sql", query, re.IGNORECASE) and not (query.endswith(".sql") and os.path.isfile(query)):
         return query
     try:
-        return Path(query).expanduser().read_text("utf-8-sig")
+        return real_path(query).read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise UsageError(f"cannot read the query {query}: {getattr(error, 'strerror', error)}") from None
 
@@ -108,48 +96,3 @@ def _table(name: str, paths: list[str], named: Mapping[str, list[str]], given: a
     if is_database_url(paths[0]) and "query" not in texts:
         texts.setdefault("table", name)
     return input_table(paths, given, texts, types=own(given.types or ()))
-
-
-def _printed_at_once(text: str, paths: Mapping[str, list[str]], given: argparse.Namespace, is_shown: bool) -> bool:
-    """A query of Parquet files whose result is printed needs neither workers nor Arrow, which are slow to start."""
-    settings = Engine(**engine_keywords(given)).settings
-    asks_more = given.output or given.explain or given.input_format or given.types or input_texts(given)
-    if asks_more or not single.is_allowed(settings):
-        return False
-    format = output_format(given, None, given.compression, None, "csv")
-    if not isinstance(format, CsvOutput) or format.compression or not format.survey():
-        return False
-    views = {}
-    for name, listed in paths.items():
-        if not (view := _plain_view(listed)):
-            return False
-        views[name] = view
-    with single.SingleQuery(text, views).opened(settings) as (connection, relation):
-        names = relation.columns
-        if len(set(names)) < len(names) or not all(_PLAIN_TYPES.fullmatch(str(type)) for type in relation.types):
-            return False
-        try:
-            with duck.explaining(JobError):
-                first = connection.execute(text).fetchmany(_ROWS_AT_ONCE)
-        except duck.OutOfMemory:
-            log_line(single.OUT_OF_MEMORY)
-            given.rules_off = [*(given.rules_off or ()), "one-duckdb"]
-            return False
-        rows = chain(first, chain.from_iterable(iter(lambda: connection.fetchmany(_ROWS_AT_ONCE), [])))
-        if is_shown:
-            print(shown(names, rows))
-        else:
-            format = format.with_columns(names)
-            lines = (format.encode(dict(zip(names, row, strict=True))) for row in rows)
-            sys.stdout.buffer.writelines(chain([format.header], lines))
-    return True
-
-
-def _plain_view(paths: list[str]) -> str | None:
-    """For one file, or one job's parts. Other files may differ in their columns, or have some in folders' names."""
-    if len(paths) > 1 or not (os.path.isfile(paths[0]) or os.path.isfile(os.path.join(paths[0], SUCCESS))):
-        return None
-    files = list_files(paths, NotImplemented) if os.path.getsize(paths[0]) else []
-    is_plain = all(file.name.endswith(".parquet") and "=" not in file.name for file in files)
-    are_parts = all(os.path.dirname(file.name) == paths[0].rstrip("/") and is_job_file(file.name) for file in files)
-    return single.parquet_view(files) if is_plain and (len(files) == 1 or are_parts) else None

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from mapfold.aggregators.base import add_values
 from mapfold.cube import arrays
 from mapfold.cube.arrays import Vector, np
 from mapfold.cube.encoding import Rows
 from mapfold.cube.kernel import native
-from mapfold.cube.states import Holistic, Kind, Measures, add_values
+from mapfold.cube.states import Holistic, Kind, Measures
 from mapfold.errors import RecordError
 from mapfold.tables.arrow import Array
 

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from mapfold.cube.arrays import np
@@ -16,6 +15,7 @@ from mapfold.errors import OutputError, UsageError
 from mapfold.report.markup import Markup, document, meter, note, table, tag
 from mapfold.sizes import amount
 from mapfold.storage.scratch import writing
+from mapfold.storage.urls import real_path
 
 _MOST_SURPRISES, _MOST_ROWS, _MOST_COLUMNS = 15, 40, 24
 _LONGEST_LABEL = 60
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 def write_page(path: str | os.PathLike[str], overwrite: bool, make: Callable[[], str]) -> None:
-    file = Path(path).expanduser()
+    file = real_path(path)
     if file.suffix.lower() not in (".html", ".htm") or not file.parent.is_dir():
         raise UsageError(f"the report {path} must be an .html file in a folder that exists")
     if file.exists() and not overwrite:

@@ -15,13 +15,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mapfold.aggregators.base import add_values
 from mapfold.cube import arrays
 from mapfold.cube.areas import Split
 from mapfold.cube.arrays import Vector, np
 from mapfold.cube.encoding import Chunk, Rows
 from mapfold.cube.kernel import native
 from mapfold.cube.methods import COMPILED, Cells
-from mapfold.cube.states import Holistic, Kind, add_values
+from mapfold.cube.states import Holistic, Kind
 from mapfold.cube.tasks import TASK, Plan, Wire
 from mapfold.tables.arrow import Array, RecordBatch, pa
 from mapfold.task.broadcast import Broadcast, broadcast

@@ -6,9 +6,8 @@ kernel/holistic.hpp gives a few words for each, which follow the state. `finish`
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from functools import reduce
 from typing import Any, NamedTuple
 
 from mapfold.cube import arrays
@@ -120,7 +119,8 @@ class Measures:
             if (holistic := self.holistics.get(call.name)) is None:
                 columns.append(self._algebraic(call, words, field.type))
             elif holistic.kind == Kind.MEMBERS:
-                columns.append(_results(aggregate(holistic), field))
+                empty = 0 if call.function == "approx_distinct" else None
+                columns.append(_results([empty if each is None else each for each in aggregate(holistic)], field))
             else:
                 own = words[:, holistic.word : holistic.word + holistic.width].view(np.int64)
                 columns.append(_holistic(holistic, own, dictionaries[holistic.column]))
@@ -191,12 +191,6 @@ class Measures:
         if (high != low >> 63).any():
             raise RecordError(f"{call.name} does not fit 64 bits; add --type '{call.column}=DECIMAL(38,0)'")
         return to_arrow(low, valid)
-
-
-def add_values(aggregator: Any, accumulator: Any, values: Iterable[Any]) -> Any:
-    if hasattr(aggregator, "add_all"):
-        return aggregator.add_all(accumulator, values)
-    return reduce(aggregator.add, values, accumulator)
 
 
 def _as_floats(column: Array) -> Vector:

@@ -17,6 +17,7 @@ from mapfold.cube.methods import Cells, compute_cells
 from mapfold.cube.surprises import Search, Surprise
 from mapfold.cube.tasks import GROUPING
 from mapfold.errors import UsageError
+from mapfold.extras import require
 from mapfold.tables.arrow import ArrowTable, RecordBatch, pa, pc
 from mapfold.tables.lookup import Lookup
 
@@ -175,6 +176,7 @@ class Query:
         return cells.select([*names, *self.measures])
 
     def to_pandas(self) -> Any:
+        require("pandas")
         return self.to_arrow().to_pandas()
 
     def collect(self) -> list[dict[str, Any]]:

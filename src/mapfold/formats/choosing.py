@@ -88,7 +88,7 @@ class _EachItsOwn(_Undecided):
 def _format_of(file: InputFile) -> str:
     if entry := registry.by_extension(file.name):
         return entry.name
-    with open_input(file, lambda size: None, decompress=False) as stream:
+    with open_input(file, decompress=False) as stream:
         head = stream.read(16)
     for magic, advice in _NOT_RECORDS.items():
         if head.startswith(magic):

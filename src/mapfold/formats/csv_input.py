@@ -69,10 +69,10 @@ class CsvInput(InputFormat):
         self._separator = separator
         self._header = columns is None if header is None else header
         self._columns = columns
-        self._encoding = encoding_named(encoding)
+        self.encoding = encoding_named(encoding)
         self._quote = quote
         self._skip_lines = None if skip_lines is None else whole_number(skip_lines, "skip_lines", 0)
-        self._ragged = ragged
+        self.ragged = ragged
         self._guard_formulas = guard_formulas
         self._limit = parse_size(max_record_length, "max_record_length")
         self._known: Layout | None = None
@@ -80,16 +80,16 @@ class CsvInput(InputFormat):
 
     def layout(self, file: InputFile) -> Layout:
         """The dialect and the columns that reading this file would use."""
-        with open_input(file, lambda size: None) as stream:
+        with open_input(file) as stream:
             try:
-                return self._detect(Decoder(self._encoding).decode(blocks(stream)))[0]
+                return self._detect(Decoder(self.encoding).decode(blocks(stream)))[0]
             except InputError as error:
                 raise type(error)(f"{file.name}: {error}") from None
 
     def cut(self, file: InputFile, split_size: int) -> Sequence[FilePiece]:
         bound = copy.copy(self)
         pieces = InputFormat.cut(bound, file, split_size)
-        if len(pieces) == 1 or not is_ascii_like(self._encoding):
+        if len(pieces) == 1 or not is_ascii_like(self.encoding):
             return [FilePiece(self, file)]
         bound._known = layout = self.layout(file)
         if not (layout.separator + layout.quote).isascii():
@@ -99,14 +99,14 @@ class CsvInput(InputFormat):
         bound._is_cut_between_rows = True
         edges = [0]
         # The last piece reports a row that is too long.
-        with open_input(file, lambda size: None) as stream, suppress(_RowTooLong):
+        with open_input(file) as stream, suppress(_RowTooLong):
             for position in self._row_starts(stream, layout, None, min(BLOCK, split_size)):
                 if max(edges[-1] + 1, file.size * len(edges) // len(pieces)) <= position < file.size:
                     edges.append(position)
         return [FilePiece(bound, file, start, end) for start, end in pairwise([*edges, file.size])]
 
     def cut_growing(self, file: InputFile, start: int, split_size: int) -> Growth | None:
-        if codec_of(file) or not is_ascii_like(self._encoding) or file.size < _HEAD:
+        if codec_of(file) or not is_ascii_like(self.encoding) or file.size < _HEAD:
             return None  # Until its head is whole, more rows could change what it is taken to be.
         bound = copy.copy(self)
         bound._known = layout = self.layout(file)
@@ -114,7 +114,7 @@ class CsvInput(InputFormat):
         if not (layout.separator + layout.quote).isascii():
             return None
         edges = [start]
-        with open_input(file, lambda size: None) as stream, suppress(_RowTooLong):
+        with open_input(file) as stream, suppress(_RowTooLong):
             for position in self._row_starts(stream, layout, None, min(BLOCK, split_size), start):
                 if edges[-1] < position <= file.size:
                     # The last edge moves on until its piece is large enough.
@@ -125,14 +125,14 @@ class CsvInput(InputFormat):
         self, stream: BinaryIO, layout: Layout, end: int | None, block_size: int, start: int = 0
     ) -> Iterator[int]:
         """The offsets of some rows, from the first, or that at `start`, to the last that starts by `end`."""
-        yield (position := start or _data_offset(stream, layout.first_line, self._encoding))
+        yield (position := start or _data_offset(stream, layout.first_line, self.encoding))
         texts = (block.decode("latin-1") for block in blocks(stream, position, end, block_size))
         for rows in self._whole_rows(texts, layout, with_rest=False):
             yield (position := position + len(rows))
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
         csv.field_size_limit(max(csv.field_size_limit(), self._limit))
-        decoder = Decoder(self._encoding, at_file_start=not start)
+        decoder = Decoder(self.encoding, at_file_start=not start)
         line = 0
         last: dict[str, str] = {}
         try:
@@ -175,7 +175,7 @@ class CsvInput(InputFormat):
             if cut_short := len(head) >= _HEAD and (lines > (self._skip_lines or 0) + 2 or len(head) > self._limit):
                 break
         first_line = io.StringIO(head, newline="").readline()
-        if self._header and not self._skip_lines and (problem := Decoder(self._encoding).problem_in(first_line)):
+        if self._header and not self._skip_lines and (problem := Decoder(self.encoding).problem_in(first_line)):
             raise InputError(f"in line 1, {problem}")  # Before any guess is made from what is not text.
         layout = self._known or detect_layout(
             head[: max(head.rfind("\n"), head.rfind("\r")) + 1] or head if cut_short else head,
@@ -188,7 +188,7 @@ class CsvInput(InputFormat):
         )
         if self._guard_formulas and not (self._known or self._columns):
             layout = layout._replace(columns=tuple(unique_names(list(map(formulas.unguard, layout.columns)))))
-        if problem := Decoder(self._encoding).problem_in("".join(layout.columns)):
+        if problem := Decoder(self.encoding).problem_in("".join(layout.columns)):
             raise InputError(f"in the header, line {layout.first_line}, {problem}")
         if sum(map(len, layout.columns)) > self._limit:
             raise InputError(f"the header is longer than {self._limit:,} characters; raise max_record_length")
@@ -240,7 +240,7 @@ class CsvInput(InputFormat):
                     continue
             elif len(row) == 1 < len(names) and row[0].isspace():
                 continue
-            if row and not (problem or self._ragged) and (len(row) < len(names) or any(row[len(names) :])):
+            if row and not (problem or self.ragged) and (len(row) < len(names) or any(row[len(names) :])):
                 problem = (
                     f"the row has {len(row)} field{'s' * (len(row) != 1)} between {layout.separator!r}, but the "
                     f"columns are {len(names)}: {quoted(', '.join(names)[:200])}. Quote a field that holds the "

@@ -34,12 +34,12 @@ class CsvOutput(LineFormat):
         compression: str | None = None,
     ) -> None:
         super().__init__(compression)
-        self._separator = self.usual_separator if separator is None else separator
-        check_separator(self._separator, '"')
+        self.separator = self.usual_separator if separator is None else separator
+        check_separator(self.separator, '"')
         self._has_header = header
-        self._guard_formulas = guard_formulas
+        self.guard_formulas = guard_formulas
         # The other separators too: a spreadsheet set to one of them would start a cell, and so a formula, there.
-        self._special = re.compile(f'[{re.escape(self._separator)}",;\t\r\n]')
+        self._special = re.compile(f'[{re.escape(self.separator)}",;\t\r\n]')
         self._columns: dict[Any, None] | None = None
         self._is_inferred = False
         self._is_numbered = False  # The columns are just column1, column2 and so on.
@@ -90,17 +90,17 @@ class CsvOutput(LineFormat):
         cells = []
         for field in fields:
             kind = type(field)
-            text = field if kind is str else repr(field) if kind is int or kind is float else _text(field)
-            if text[:1] in formulas.FIRST_CHARACTERS and self._guard_formulas and not isinstance(field, Number):
+            text = field if kind is str else repr(field) if kind is int or kind is float else field_text(field)
+            if text[:1] in formulas.FIRST_CHARACTERS and self.guard_formulas and not isinstance(field, Number):
                 text = formulas.guard(text)
             cells.append(text)
-        if len(cells) < 2 or not any(cells):
+        if not any(cells) or (len(cells) == 1 and type(fields[0]) is not int):
             # Quoted, so that it is not taken for an empty row, or for fields between another separator.
             cells = [_quoted(cell) for cell in cells] or ['""']
         elif self._special.search("".join(cells)):
             cells = [_quoted(cell) if self._special.search(cell) else cell for cell in cells]
         try:
-            return f"{self._separator.join(cells)}\n".encode()
+            return f"{self.separator.join(cells)}\n".encode()
         except UnicodeEncodeError:
             raise RecordError("a field holds a lone surrogate, which UTF-8 cannot; use write_jsonl") from None
 
@@ -144,7 +144,7 @@ def _fields(record: Any) -> Sequence[Any]:
     return record if isinstance(record, tuple | list) else (record,)
 
 
-def _text(field: Any) -> str:
+def field_text(field: Any) -> str:
     try:
         return text_form(field).decode()
     except UnicodeError:

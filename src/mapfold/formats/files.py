@@ -6,10 +6,10 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, BinaryIO, NamedTuple
 
-from mapfold.errors import UsageError
+from mapfold.errors import DamagedFile, UsageError
 from mapfold.formats.base import Batch, Piece, Source, Split, SplitOptions, Splits, Unreadable, default_split_size
 from mapfold.sizes import KB
 from mapfold.storage.compression import TYPICAL_RATIO, Codec, codec_for
@@ -81,7 +81,7 @@ class Growth(NamedTuple):
 
 
 def _last_line_end(file: InputFile, start: int) -> int:
-    with open_input(file, lambda size: None) as stream:
+    with open_input(file) as stream:
         for end in range(file.size, start, -64 * KB):
             position = stream.seek(max(start, end - 64 * KB))
             if (found := stream.read(end - position).rfind(b"\n")) >= 0:
@@ -165,27 +165,27 @@ class Listing(NamedTuple):
 
 class FileSource(Source):
     def __init__(self, paths: Paths, format: InputFormat) -> None:
-        self._paths = path_list(paths)
-        self._format = format
+        self.paths = path_list(paths)
+        self.format = format
         self._spool = Spool()
 
     def describe(self) -> str:
-        more = f" and {len(self._paths) - 3} more" if len(self._paths) > 3 else ""
-        return f"read {self._format.name} from {', '.join(map(display_name, self._paths[:3]))}{more}"
+        more = f" and {len(self.paths) - 3} more" if len(self.paths) > 3 else ""
+        return f"read {self.format.name} from {', '.join(map(display_name, self.paths[:3]))}{more}"
 
     def files(self, options: SplitOptions) -> list[InputFile]:
-        max_lines = options.limit if self._format.one_record_per_line else None
+        max_lines = options.limit if self.format.one_record_per_line else None
         return list_files(
-            self._paths,
+            self.paths,
             lambda path: self._spool.copy(path, options.spool_folder, None if codec_for(path) else max_lines),
         )
 
     def listing(self, options: SplitOptions) -> Listing:
         files = self.files(options)
-        format = self._format.for_files(files)
+        format = self.format.for_files(files)
         files = format.select(files)
         total = sum(_expanded_size(file, file.size) for file in files)
-        return Listing(format, files, total, folders_among(self._paths) + [file.path for file in files])
+        return Listing(format, files, total, folders_among(self.paths) + [file.path for file in files])
 
     def split(self, options: SplitOptions) -> Splits:
         format, files, total, paths = self.listing(options)
@@ -196,8 +196,15 @@ class FileSource(Source):
                 return sys.maxsize  # A file can be dropped whole only by a task that reads all of it.
             return max(split_size, -(-total // _MOST_SHARES)) if codec and not codec.has_blocks else split_size
 
-        pieces = [piece for file in files for piece in format.cut(file, piece_size(codec_of(file)))]
-        return Splits(_pack(pieces, split_size), total, paths)
+        def pieces(file: InputFile) -> Sequence[FilePiece]:
+            try:
+                return format.cut(file, piece_size(codec_of(file)))
+            except DamagedFile:
+                if not options.skip_damaged:
+                    raise
+                return [FilePiece(format, file)]  # Its task meets the damage again, and lists the file.
+
+        return Splits(_pack(chain.from_iterable(map(pieces, files)), split_size), total, paths)
 
 
 def _expanded_size(file: InputFile, size: int) -> int:

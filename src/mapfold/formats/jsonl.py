@@ -52,7 +52,7 @@ class JsonInput(InputFormat):
         bound._is_known_as_lines = True
         pieces = InputFormat.cut(bound, file, split_size)
         if len(pieces) > 1:
-            with open_input(file, lambda size: None) as stream:
+            with open_input(file) as stream:
                 if self._holds_lines(stream):
                     return pieces
         return [FilePiece(self, file)]
@@ -68,7 +68,7 @@ class JsonInput(InputFormat):
             yield from _parse_lines(item) if isinstance(item, Batch) else [item]
 
     def cut_growing(self, file: InputFile, start: int, split_size: int) -> Growth | None:
-        with open_input(file, lambda size: None) as stream:
+        with open_input(file) as stream:
             growth = self._text.cut_growing(file, start, split_size) if self._holds_lines(stream) else None
         return growth and growth._replace(format=self)
 

@@ -64,7 +64,7 @@ class TextInput(InputFormat):
         if self._lines_per_task is None:
             return super().cut(file, split_size)
         edges, starts, count = [0], deque[int](), 0
-        with open_input(file, lambda size: None) as stream:
+        with open_input(file) as stream:
             for _ in self._noting_starts(blocks(stream), stream, starts):
                 edges += list(starts)[-count % self._lines_per_task :: self._lines_per_task]
                 count += len(starts)

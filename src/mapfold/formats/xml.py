@@ -66,7 +66,7 @@ class XmlInput(InputFormat):
         if file.size <= split_size:
             return [FilePiece(self, file)]
         scan = _Scan(self._tag, self._limit, split_size)
-        with open_input(file, lambda size: None) as stream, suppress(ValueError):  # The last piece reports it.
+        with open_input(file) as stream, suppress(ValueError):  # The last piece reports it.
             if b"\0" not in stream.read(4):  # Start tags are found as ASCII, which UTF-16 is not.
                 stream.seek(0)
                 for block in blocks(stream):

@@ -21,7 +21,9 @@ from mapfold.formats.files import FilePiece
 from mapfold.growing.changes import FileEntry, checksum
 from mapfold.growing.frames import FramesInput, pieces_by_file
 from mapfold.storage.input_file import InputFile
+from mapfold.storage.local_output import replace_durably
 from mapfold.storage.scratch import LockedFolder, writing
+from mapfold.storage.urls import real_path
 from mapfold.task.modules import ModuleStamp
 
 FORMAT = 1
@@ -42,7 +44,7 @@ def is_state(path: str) -> bool:
 
 @contextmanager
 def open_state(name: str) -> Iterator[State]:
-    path = Path(name).expanduser().resolve()
+    path = real_path(name)
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
     folder = LockedFolder.claim(path)
@@ -87,13 +89,7 @@ class State:
         return [(f"{folder.name}/{path.name}", size, checksum(str(path), 0, size)) for path, size in sizes.items()]
 
     def commit(self, manifest: Manifest) -> None:
-        draft = self.path / f".{_MANIFEST}"
-        with writing(draft):
-            with draft.open("w") as file:
-                json.dump({"format": FORMAT, **manifest._asdict()}, file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path / _MANIFEST)
+        replace_durably(self.path / _MANIFEST, json.dumps({"format": FORMAT, **manifest._asdict()}))
         named = {part.partition("/")[0] for part, _, _ in manifest.parts}
         for unused in (path for path in self.path.glob(f"*{_RECORDS}*") if path.name not in named):
             shutil.rmtree(unused, ignore_errors=True)

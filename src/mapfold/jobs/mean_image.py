@@ -3,7 +3,6 @@
 $ mapfold run mean-image photos/ -o mean/ --size 320x200
 """
 
-import re
 from collections.abc import Iterator
 from typing import Any
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from mapfold.errors import OutputError, UsageError
 from mapfold.storage.scratch import writing
+from mapfold.storage.urls import real_path
 from mapfold.version import VERSION
 
 GENERATOR = '<meta name="generator" content="mapfold">'
@@ -19,7 +20,7 @@ _START = rb'\Z|\{\n "mapfold": "|<!doctype html>\n.*' + GENERATOR.encode()
 
 def report_path(name: str | os.PathLike[str]) -> Path:
     """A report replaces an earlier report or an empty file, and nothing else: an input may be a .json file too."""
-    path = Path(name).expanduser().resolve()
+    path = real_path(name)
     if path.suffix.lower() not in (".html", ".json") or not path.parent.is_dir() or path.is_dir():
         raise UsageError(f"the report {name} must be an .html or .json file in a folder that exists")
     if path.is_file():

@@ -31,6 +31,7 @@ from mapfold.storage.output import (
     is_job_file,
 )
 from mapfold.storage.scratch import LockedFolder, writing
+from mapfold.storage.urls import real_path
 
 
 class StagedBeside(Output):
@@ -134,11 +135,6 @@ class LocalOutput(StagedBeside):
             os.rename(new, self._target)
 
 
-def real_path(name: str) -> Path:
-    """Path's own methods raise RuntimeError for `~name` with no such user, and for a loop of links."""
-    return Path(os.path.realpath(os.path.expanduser(name)))
-
-
 def clear_abandoned_work(location: str) -> None:
     """Remove what was staged for an output, unless a job is writing it now."""
     target = Path(location)
@@ -183,6 +179,16 @@ def _leave(lock: LockedFolder, target: Path, keep: bool) -> None:
     except OSError:
         keep = True  # The folder holds the only copy of the old output. The next run puts it back.
     lock.unlock() if keep else lock.remove()
+
+
+def replace_durably(path: Path, text: str) -> None:
+    """A crash leaves the old text or the new."""
+    draft = path.with_name(f".{path.name}")
+    with writing(path):
+        draft.write_text(text, encoding="utf-8")
+        sync(draft)
+        draft.replace(path)
+        sync(path.parent)
 
 
 def sync(path: Path | str) -> None:

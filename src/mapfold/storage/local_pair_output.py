@@ -11,9 +11,9 @@ import shutil
 from collections.abc import Mapping, Sequence
 
 from mapfold.storage.local_file_output import LocalFileOutput
-from mapfold.storage.local_output import real_path
 from mapfold.storage.output import Part, check_file_replaceable
 from mapfold.storage.scratch import writing
+from mapfold.storage.urls import real_path
 
 
 class LocalPairOutput(LocalFileOutput):

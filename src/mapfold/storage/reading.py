@@ -22,7 +22,9 @@ def codec_of(file: InputFile) -> Codec | None:
     return None if file.is_plain else codec_for(file.name)
 
 
-def open_input(file: InputFile, on_read: Callable[[int], None], decompress: bool = True) -> BinaryIO:
+def open_input(
+    file: InputFile, on_read: Callable[[int], None] = lambda size: None, *, decompress: bool = True
+) -> BinaryIO:
     """The file's contents, decompressed if its name says so. `on_read` hears of each read from storage."""
     stored = _Listed(_open_stored(file), file, on_read)
     codec = codec_of(file) if decompress else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 from urllib.parse import unquote
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]*://", re.IGNORECASE)
@@ -19,6 +20,11 @@ _QUERY = re.compile(
 _QUOTED_QUERY = re.compile(r"\?[\w.-]+=[^\s'\"]*")
 _SECRET_VARIABLE = re.compile(r"SECRET|TOKEN|PASSWORD|CREDENTIAL|_KEY(_ID)?$|CONNECTION_STRING", re.IGNORECASE)
 _SHORTEST_SECRET = 8
+
+
+def real_path(name: str | os.PathLike[str]) -> Path:
+    """Path's own methods raise RuntimeError for `~name` with no such user, and for a loop of links."""
+    return Path(os.path.realpath(os.path.expanduser(name)))
 
 
 def is_url(path: str) -> bool:

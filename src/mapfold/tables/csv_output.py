@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mapfold.formats import formulas
-from mapfold.formats.csv_output import CsvOutput, _text
+from mapfold.formats.csv_output import CsvOutput, field_text
 from mapfold.formats.output import LineFormat
 from mapfold.tables import batches
 from mapfold.tables.arrow import Array, RecordBatch, Schema, pa, pc, text_array
@@ -21,7 +21,7 @@ class BatchCsvOutput(LineFormat):
 
     def encode(self, record: RecordBatch) -> bytes:
         batch = batches.conformed(record, self._schema)
-        separator, newline = text_array([self._rows._separator, "\n"])
+        separator, newline = text_array([self._rows.separator, "\n"])
         counter("table.rows_out").add(batch.num_rows)
         if batch.num_columns > 1 and batch.num_rows:
             lines = pc.binary_join_element_wise(*map(self._cells, batch.schema.names, batch.columns), separator)
@@ -35,14 +35,14 @@ class BatchCsvOutput(LineFormat):
         if type == pa.string() or pa.types.is_integer(type):
             cells = column.cast(pa.string()).fill_null(nothing)
         else:
-            cells = text_array(map(_text, batches.python_values(name, column)))
+            cells = text_array(map(field_text, batches.python_values(name, column)))
         is_number = pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_decimal(type)
-        if self._rows._guard_formulas and not is_number:
+        if self._rows.guard_formulas and not is_number:
             suspects = pc.match_substring_regex(cells, _MAYBE_FORMULA)
             if suspects.true_count:
                 guarded = text_array(map(formulas.guard, cells.filter(suspects).to_pylist()))
                 cells = pc.replace_with_mask(cells, suspects, guarded)
-        special = pc.match_substring_regex(cells, f'[",;\\t\\r\\n]|\\x{{{ord(self._rows._separator):x}}}')
+        special = pc.match_substring_regex(cells, f'[",;\\t\\r\\n]|\\x{{{ord(self._rows.separator):x}}}')
         if not special.true_count:
             return cells
         quoted = pc.binary_join_element_wise(quote, pc.replace_substring(cells, '"', '""'), quote, nothing)

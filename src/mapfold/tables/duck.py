@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -28,6 +29,7 @@ Connection = Any
 
 LEAST_MEMORY = 96 * MB  # With less, DuckDB cannot hold the blocks that it needs in order to spill.
 RESULT_ROWS = 32_768
+_NO_TABLE = r"\1; check its spelling, or give it with --table NAME=PATH or sql(query, NAME=...)"
 _USUAL_GRANT = 256 * MB  # Where there is no grant: in the driver, and in a function of one batch.
 _CONSTANT_TYPES = {float: "DOUBLE", dt.datetime: "TIMESTAMP", dt.date: "DATE", dt.time: "TIME", UUID: "UUID"}
 _SETTINGS = {
@@ -137,6 +139,8 @@ def explaining(kind: type[Exception] = RecordError) -> Iterator[None]:
         if (message := str(error).strip()).startswith("Out of Memory"):
             advice = "raise --memory or --partitions, or lower --workers or --split-size"
             raise OutOfMemory(f"{message.splitlines()[0]}; {advice}") from None
+        # It would suggest one of its own catalogue's tables.
+        message = re.sub(r"(Table with name .* does not exist)!(?s:.*)", _NO_TABLE, message)
         if is_withholding():  # Even a binder's error lists columns.
             message = f"{type(error).__name__} in DuckDB: its text is withheld, as it may quote a record"
         raise kind(message) from None

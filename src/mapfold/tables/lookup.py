@@ -9,7 +9,7 @@ from typing import Any
 
 from mapfold.errors import InputError, UsageError
 from mapfold.extras import require
-from mapfold.formats.parquet.input import _noticing_damage
+from mapfold.formats.parquet.input import noticing_damage
 from mapfold.formats.schema.columns import check_columns
 from mapfold.storage.listing import list_files
 from mapfold.storage.reading import open_input
@@ -28,7 +28,7 @@ class Lookup:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.name = display_name(os.fspath(folder))
         self.manifest = read_manifest(folder)
-        self._files = list_files([os.fspath(folder)], NotImplemented)
+        self._files = list_files([os.fspath(folder)])
         self._footers: dict[str, Any] = {}
         if not self.manifest.lists(self._files):
             raise InputError(f"the files of {self.name} are not those that its manifest lists")
@@ -43,7 +43,7 @@ class Lookup:
         comparison = Comparison(key, "in", tuple(values))
         wanted = pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(array("q", values))])
         for file in self._files:
-            with open_input(file, lambda size: None, decompress=False) as stream, _noticing_damage(file.name):
+            with open_input(file, decompress=False) as stream, noticing_damage(file.name):
                 known = self._footers.get(file.name)
                 opened = parquet.ParquetFile(stream, metadata=known, pre_buffer=False, page_checksum_verification=True)
                 self._footers[file.name] = footer = opened.metadata

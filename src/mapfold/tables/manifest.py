@@ -74,10 +74,10 @@ def find_manifest(folder: str) -> Manifest | None:
     if not (is_url(path) or os.path.isfile(os.path.expanduser(path))):
         return None
     try:
-        (file,) = list_files([path], NotImplemented)
+        (file,) = list_files([path])
     except (InputError, ValueError):
         return None
-    with open_input(file, lambda size: None) as stream:
+    with open_input(file) as stream:
         content = stream.read()
     try:
         fields = json.loads(content)

@@ -135,9 +135,9 @@ def from_batches(records: Dataset[Any], schema: Any = None) -> Table:
 def _as_stored(node: logical.Node) -> Table | None:
     """The rows of `read_parquet` need not pass through Python."""
     source = node.source if isinstance(node, logical.Read) else None
-    if isinstance(source, FileSource) and isinstance(format := source._format, ParquetInput) and not format.nanoseconds:
+    if isinstance(source, FileSource) and isinstance(format := source.format, ParquetInput) and not format.nanoseconds:
         return Table(
-            lambda: _read(Request(source._paths, format, lambda kind: {}, Wishes(format.columns, text_folders=True)))
+            lambda: _read(Request(source.paths, format, lambda kind: {}, Wishes(format.columns, text_folders=True)))
         )
     return None
 

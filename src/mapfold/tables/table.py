@@ -13,6 +13,7 @@ from mapfold.dataset import Dataset
 from mapfold.driver.events import JobResult
 from mapfold.engine import Engine, PathName, current_engine
 from mapfold.errors import UsageError
+from mapfold.extras import require
 from mapfold.formats import registry
 from mapfold.formats.csv_output import CsvOutput
 from mapfold.formats.output import OutputFormat
@@ -199,12 +200,11 @@ class Table(Dataset[dict[str, Any]]):
 
     def to_pandas(self, **options: Any) -> Any:
         """The options are those of `pyarrow.Table.to_pandas`."""
+        require("pandas")
         return batches.with_narrow_integers(self.to_arrow()).to_pandas(**options)
 
     def to_polars(self) -> Any:
-        from importlib import import_module
-
-        return import_module("polars").from_arrow(batches.with_narrow_integers(self.to_arrow()))
+        return require("polars").from_arrow(batches.with_narrow_integers(self.to_arrow()))
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
@@ -276,8 +276,8 @@ class Table(Dataset[dict[str, Any]]):
             format = BatchCsvOutput(format, batches.plain_schema(self.schema))
         elif isinstance(format, ParquetOutput) and not format._convert.row.children:
             if by_row:
-                return self, ParquetOutput(self.schema, format._compression)
-            format = BatchParquetOutput(self.schema, format._compression)
+                return self, ParquetOutput(self.schema, format.compression)
+            format = BatchParquetOutput(self.schema, format.compression)
         else:
             return self, format
         return Dataset(self.frame().node), format

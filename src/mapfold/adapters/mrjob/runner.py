@@ -95,7 +95,7 @@ class Runner(MRJobRunner):  # type: ignore[misc]
             raise ValueError("Run the job before streaming output")
         for number, file in enumerate(list_files([self._output_dir])):
             yield from [b""] * bool(number)
-            with open_input(file, lambda size: None) as stream:
+            with open_input(file) as stream:
                 yield from blocks(stream)
 
     def get_hadoop_version(self) -> str | None:

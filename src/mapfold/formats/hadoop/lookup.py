@@ -115,5 +115,5 @@ class _Part:
 
     @contextmanager
     def _open(self, file: InputFile) -> Iterator[ContainerReader]:
-        with open_input(file, lambda size: None) as stream, naming_errors(file.name):
+        with open_input(file) as stream, naming_errors(file.name):
             yield ContainerReader(stream, self._limit)

@@ -98,7 +98,7 @@ def _as_stored(file: InputFile) -> InputFile:
     if not codec_for(file.name):
         return file
     plain = file._replace(is_plain=True)
-    with open_input(plain, lambda size: None) as stream:
+    with open_input(plain) as stream:
         return plain if stream.read(len(MAGIC)) == MAGIC else file
 
 

@@ -43,7 +43,7 @@ class ParquetInput(InputFormat):
         if file.size <= split_size:
             return [FilePiece(self, file)]
         try:
-            with open_input(file, lambda size: None) as stream, _noticing_damage(file.name):
+            with open_input(file) as stream, noticing_damage(file.name):
                 offsets = _offsets(require("pyarrow.parquet", "tables").read_metadata(stream))
         except DamagedFile:
             return [FilePiece(self, file)]  # Its task reports it, or skips it.
@@ -57,7 +57,7 @@ class ParquetInput(InputFormat):
         return pieces
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
-        with _noticing_damage(stream.name):
+        with noticing_damage(stream.name):
             file = self._open(stream)
             stored, folders = file.schema_arrow.names, folder_columns(stream.name)
             folders = {column: value for column, value in folders.items() if column not in stored}
@@ -159,7 +159,7 @@ class _Decoder:
 
 
 @contextmanager
-def _noticing_damage(name: str) -> Iterator[None]:
+def noticing_damage(name: str) -> Iterator[None]:
     try:
         yield
     except (require("pyarrow", "tables").ArrowException, OSError, ValueError) as error:

@@ -29,8 +29,8 @@ class ParquetOutput(OutputFormat):
 
     def __init__(self, schema: Schema | None = None, compression: str | None = "zstd") -> None:
         require("pyarrow", "tables")
-        self._compression = str(compression).lower()
-        if self._compression not in COMPRESSIONS:
+        self.compression = str(compression).lower()
+        if self.compression not in COMPRESSIONS:
             raise UsageError(f"Parquet has no compression {compression!r}; use one of {', '.join(COMPRESSIONS)}")
         self._convert = RowConverter(declared(schema), positional=True)
         self._arrow_schema = schema if hasattr(schema, "with_metadata") else None
@@ -45,7 +45,7 @@ class ParquetOutput(OutputFormat):
         from mapfold.formats.schema.arrow import arrow_schema
 
         row = self._convert.row
-        return _ParquetWriter(create(".parquet"), row, self._arrow_schema or arrow_schema(row), self._compression)
+        return _ParquetWriter(create(".parquet"), row, self._arrow_schema or arrow_schema(row), self.compression)
 
     def _with_converter(self, convert: RowConverter) -> OutputFormat:
         complete = copy.copy(self)
@@ -57,7 +57,7 @@ class _ParquetWriter(PartWriter):
     def __init__(self, file: BinaryIO, row: Type, schema: Any, compression: str) -> None:
         self._file = file
         self._schema = schema
-        self._compression = compression
+        self.compression = compression
         self._writer: Any = None
         kinds = [column.kind for column in row.children.values()]
         self._least_weight = _VALUE_WEIGHT * len(kinds)
@@ -97,7 +97,7 @@ class _ParquetWriter(PartWriter):
     def _end_row_group(self) -> None:
         if self._writer is None:
             self._writer = require("pyarrow.parquet", "tables").ParquetWriter(
-                self._file, self._schema, compression=self._compression, write_page_checksum=True
+                self._file, self._schema, compression=self.compression, write_page_checksum=True
             )
         if self._chunks:
             table = require("pyarrow", "tables").Table.from_batches(self._chunks)

@@ -167,7 +167,7 @@ class CsvTable(Surveyed):
             return None
         if duck.case_twins(self.schema.names):
             return None
-        if any(codec_of(piece.file) or piece.format._encoding != "utf-8" for piece in self._firsts):
+        if any(codec_of(piece.file) or piece.format.encoding != "utf-8" for piece in self._firsts):
             return None
         layout, *others = {piece.format.layout(piece.file) for piece in self._firsts}
         if others or layout.first_line != 1:
@@ -194,7 +194,7 @@ def _merge_columns(pieces: list[Any], findings: list[_Findings]) -> tuple[list[A
     columns: dict[str, Evidence] = {}
     for piece, (found, _) in zip(pieces, findings, strict=True):
         if not piece.continues and (found := found or dict.fromkeys(_header(piece), Evidence())):
-            if firsts and found.keys() != columns.keys() and not piece.format._ragged:
+            if firsts and found.keys() != columns.keys() and not piece.format.ragged:
                 raise InputError(
                     f"{piece.name} has the columns {quoted(preview(list(found)))}, but {firsts[0].name} has "
                     f"{quoted(preview(list(columns)))}; read them as two tables, "

@@ -48,7 +48,7 @@ class ExcelBatches(CsvBatches):
         self._sheet = sheet
 
     def layout(self, file: InputFile) -> Layout:
-        with open_input(file, lambda size: None) as stream, self._as_csv(stream) as text:
+        with open_input(file) as stream, self._as_csv(stream) as text:
             return self._detect(Decoder("utf-8").decode(blocks(text)))[0]
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:

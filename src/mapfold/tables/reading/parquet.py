@@ -7,7 +7,7 @@ filters.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, BinaryIO, NamedTuple
@@ -17,7 +17,7 @@ from mapfold.errors import DamagedFile
 from mapfold.extras import require
 from mapfold.formats.base import Piece, Split, default_split_size
 from mapfold.formats.parquet.hive import folder_columns
-from mapfold.formats.parquet.input import _noticing_damage
+from mapfold.formats.parquet.input import noticing_damage
 from mapfold.formats.schema.columns import check_columns
 from mapfold.log import log_line
 from mapfold.sizes import KB, MB
@@ -91,7 +91,7 @@ class ParquetPiece(TablePiece):
 
 @contextmanager
 def _opened(file: InputFile, on_read: OnRead = lambda size: None) -> Iterator[BinaryIO]:
-    with open_input(file, on_read, decompress=False) as stream, _noticing_damage(file.name):
+    with open_input(file, on_read, decompress=False) as stream, noticing_damage(file.name):
         yield stream
 
 
@@ -152,9 +152,12 @@ class ParquetTable(Stored):
         return parquet_view(file.file for file in self._files)
 
     def splits(self, columns: Sequence[str], conditions: Sequence[Condition]) -> list[Split]:
+        settings = current_engine().settings
         chosen = [groups for by_file in self._chosen(columns, conditions) for groups in by_file]
+        if settings.skip_damaged_files:  # A file can be dropped whole only by a task that reads all of it.
+            chosen = _joined(chosen)
         total = sum(groups.size for groups in chosen)
-        limit = current_engine().settings.split_size or max(_SMALLEST_SPLIT, default_split_size(total))
+        limit = settings.split_size or max(_SMALLEST_SPLIT, default_split_size(total))
         splits: list[list[Groups]] = []
         filled = limit
         for groups in chosen:
@@ -191,15 +194,8 @@ class ParquetTable(Stored):
         return [f"only {count:,} row groups in {files:,} of {len(self._files):,} files, {rows:,} of {self.rows:,} rows"]
 
     def _pieces(self, chosen: Sequence[Groups], columns: Sequence[str]) -> tuple[Piece, ...]:
-        joined: list[Groups] = []
-        for groups in chosen:
-            if joined and (last := joined[-1]).file is groups.file:
-                numbers, spans = last.numbers + groups.numbers, last.spans + groups.spans
-                joined[-1] = Groups(last.file, numbers, last.size + groups.size, spans)
-            else:
-                joined.append(groups)
         target = Target(self.schema, self._wishes.origin).narrowed(columns)
-        return tuple(ParquetPiece(groups, _folders(groups.file, self._wishes), target) for groups in joined)
+        return tuple(ParquetPiece(groups, _folders(groups.file, self._wishes), target) for groups in _joined(chosen))
 
     def _chosen(self, columns: Sequence[str], conditions: Sequence[Condition]) -> Iterator[list[Groups]]:
         """For each file, its row groups that may hold a wanted row."""
@@ -262,6 +258,18 @@ class ParquetTable(Stored):
         types = [self.schema.field(name).type for name in manifest.partition_by]
         is_retyped = types != [self._own.field(name).type for name in manifest.partition_by]
         return not is_retyped and manifest.hash == hashing.fingerprint()
+
+
+def _joined(chosen: Iterable[Groups]) -> list[Groups]:
+    """One for each file."""
+    joined: list[Groups] = []
+    for groups in chosen:
+        if joined and (last := joined[-1]).file is groups.file:
+            numbers, spans = last.numbers + groups.numbers, last.spans + groups.spans
+            joined[-1] = Groups(last.file, numbers, last.size + groups.size, spans)
+        else:
+            joined.append(groups)
+    return joined
 
 
 def _is_readable(file: _File) -> bool:
