@@ -15,6 +15,8 @@ SHAPES = {
     "few bytes": lambda draw: bytes(draw.choices(b"\0\1\xff", k=draw.randrange(18))),
     "zeros": lambda draw: bytes(draw.randrange(40)),
     "shared prefix": lambda draw: b"p" * 200 + draw.randbytes(1),
+    "shared prefix, then zeros": lambda draw: b"user" + bytes(draw.randrange(12)),
+    "shared prefix, then digits": lambda draw: b"https://%d" % draw.randrange(10 ** draw.randrange(1, 12)),
     "staircase": lambda draw: b"a" * draw.randrange(600),
     "one key": lambda draw: b"the same key, longer than a slot",
 }

@@ -16,6 +16,27 @@ cdef class Collector(Sink):
     cdef int stage(self, record) except -1:
         return self.encoder.stage(&self.staged, record)
 
+    def drain(self, Stream stream not None, uint64_t limit=<uint64_t>-1):
+        if not (type(stream) is FlatMap and type(self.encoder) is PairEncoder and (<PairEncoder>self.encoder).is_plain):
+            return Sink.drain(self, stream, limit)
+        # The commonest job of all. This is the same loop, without the calls that lead from one step to the next.
+        cdef FlatMap mapper = <FlatMap>stream
+        cdef int tag = (<PairEncoder>self.encoder).tag
+        while self.count < limit:
+            if mapper.results is None and not mapper.begin_next():
+                return
+            results = mapper.results
+            while self.count < limit:
+                record = next_result(results, mapper.function)
+                if type(record) is tuple and len(<tuple>record) == 2:
+                    stage_plain_pair(self.staged, record, tag)
+                    self.note_staged()
+                elif record is END:
+                    mapper.results = None
+                    break
+                else:
+                    self.push(record)
+
     cdef size_t hold(self, const uint8_t* staged, size_t size) except? 0:
         raise NotImplementedError
 

@@ -24,6 +24,7 @@ class RadixSort {
    public:
     // Sorts `entries` in place. Uses as much memory again while it runs.
     static void sort(Region<Entry>& entries, size_t count, const uint8_t* arena, uint32_t partitions) {
+        const uint32_t depth = skip_shared_prefix(entries.get(), count, arena);
         Region<Entry> spare;
         spare.reserve(count);
         std::vector<uint32_t> ends(partitions + 1);
@@ -37,7 +38,7 @@ class RadixSort {
         }
         RadixSort sorter(spare.get(), arena);
         for (uint32_t p = 0, start = 0; p < partitions; start = ends[p++]) {
-            sorter.sort_range({entries.get() + start, ends[p] - start, 0});
+            sorter.sort_range({entries.get() + start, ends[p] - start, depth});
         }
     }
 
@@ -47,8 +48,28 @@ class RadixSort {
         uint32_t count;
         uint32_t depth;
     };
-    static constexpr uint32_t kInsertionLimit = 24, kLookAhead = 16, kTiesAtOnce = 8;
+    static constexpr uint32_t kInsertionLimit = 24, kLookAhead = 16, kTiesAtOnce = 8, kWorthSkipping = 3;
     static constexpr int kMaxBits = 12;
+
+    // Keys such as URLs, dates and "user123" all start alike. While the entries are still in the arena's order,
+    // reading further into every key is a sequential pass, where breaking their ties later would miss the cache.
+    static uint32_t skip_shared_prefix(Entry* entries, size_t count, const uint8_t* arena) {
+        for (uint32_t depth = 0;;) {
+            uint64_t differing = 0, shared = count > kInsertionLimit ? 7 : 0;
+            for (size_t i = 0; i < count && shared >= kWorthSkipping; ++i) {
+                differing |= entries[i].digits ^ entries[0].digits;
+                shared = std::min({shared, uint64_t(__builtin_clzll(differing | 1) / 8), entries[i].digits & 0xff});
+            }
+            if (shared < kWorthSkipping) return depth;
+            depth += uint32_t(shared);
+            for (size_t i = 0; i < count; ++i) entries[i].digits = digits_at(arena + entries[i].offset, depth);
+        }
+    }
+
+    MAPFOLD_INLINE static uint64_t digits_at(const uint8_t* packed, uint32_t depth) {
+        const Record record = unpack(packed);
+        return digits_of(record.bytes + depth, record.key - depth);
+    }
 
     RadixSort(Entry* spare, const uint8_t* arena) : spare_(spare), arena_(arena) {}
 
@@ -113,8 +134,7 @@ class RadixSort {
         for (const Range& range : tied_) {
             for (uint32_t i = 0; i < range.count; ++i) {
                 if (i + kLookAhead < range.count) prefetch(range.first[i + kLookAhead]);
-                const Record record = unpack(arena_ + range.first[i].offset);
-                range.first[i].digits = digits_of(record.bytes + range.depth, record.key - range.depth);
+                range.first[i].digits = digits_at(arena_ + range.first[i].offset, range.depth);
             }
             pending_.push_back(range);
         }

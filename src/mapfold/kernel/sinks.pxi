@@ -18,6 +18,9 @@ cdef class Sink:
 
     cdef inline int push(self, record) except -1:
         self.stage(record)
+        return self.note_staged()
+
+    cdef inline int note_staged(self) except -1:
         self.count += 1
         if self.staged.size >= self.flush_size:
             self.flush()

@@ -191,10 +191,14 @@ cdef class FlatMap(Step):
                 if record is not END:
                     return record
                 self.results = None
-            record = self.upstream.pull()
-            if record is END:
+            if not self.begin_next():
                 return END
+
+    cdef inline bint begin_next(self) except -1:
+        record = self.upstream.pull()
+        if record is not END:
             self.results = iterate_result(self.call(record), self.function, self.none_is_empty)
+        return record is not END
 
     def abandon_record(self):
         self.results = None
