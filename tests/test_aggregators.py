@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import operator
 import random
 from decimal import Decimal
 from fractions import Fraction
@@ -71,7 +72,7 @@ def test_min_and_max_give_the_first_extreme_in_key_order(chunks):
 def test_a_float_sum_is_exact_across_splits_and_spills(fold, split_size):
     draw = random.Random(0)
     values = [draw.uniform(-1, 1) * 10 ** draw.randrange(-20, 20) for _ in range(10_000)]
-    assert fold(mf.Sum(), values, split_size) == float(sum(map(Fraction, values))) != sum(values)
+    assert fold(mf.Sum(), values, split_size) == float(sum(map(Fraction, values))) != reduce(operator.add, values)
 
 
 @pytest.mark.parametrize(

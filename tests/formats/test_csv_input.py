@@ -50,7 +50,7 @@ VARIATIONS = {
     "padded title": "Sales report,,\nJanuary,,\n,,\n" + CLEAN,
     "title with a comma": "Sales, January\n\n" + resaved(delimiter=";"),
     "empty rows": "\n" + CLEAN.replace("1.50\n", "1.50\n\n,,\n  \n") + ",,\n\n",
-    "empty last column": resaved(lineterminator=",\r\n"),
+    "empty last column": resaved().replace("\r\n", ",\r\n"),
     "spaces after commas": 'id, name, amount\n007, Zoë, 1.50\n2, "Lee, Min", \n3, "two\nlines", 7\n',
 }
 

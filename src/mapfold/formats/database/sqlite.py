@@ -23,7 +23,7 @@ class SQLite(FileDatabase):
     def connect(self, writable: bool) -> Iterator[Any]:
         self.check_path(writable)
         uri = f"{Path(self.path).as_uri()}?mode={'rwc' if writable else 'ro'}"
-        with closing(sqlite3.connect(uri, _LOCK_WAIT_SECONDS, uri=True, isolation_level=None)) as connection:
+        with closing(sqlite3.connect(uri, timeout=_LOCK_WAIT_SECONDS, uri=True, isolation_level=None)) as connection:
             connection.execute("BEGIN IMMEDIATE" if writable else "BEGIN")
             yield connection
 
