@@ -9,6 +9,7 @@ import os
 import runpy
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import zipfile
 from pathlib import Path
@@ -169,6 +170,10 @@ def test_features_that_need_the_local_runner(ours, real, monkeypatch, job, more)
     Path("extra.txt").write_text("set up")
     with zipfile.ZipFile("code.zip", "w") as archive:
         archive.writestr("shipped_module.py", "NAME = 'zipped'")
+        # mrjob imports modules that Python has since dropped, and -S hides the packages that bring them back.
+        site = Path(sysconfig.get_path("purelib"))
+        for path in (*site.glob("pipes/*.py"), *site.glob("distutils/**/*.py")):
+            archive.write(path, path.relative_to(site))
     expected = real(FEATURES, "in.txt", "-r", "local", *more)
     assert expected and ours(FEATURES, "in.txt", "-r", "local", *more, split_size="1MB", partitions=2) == expected
 
