@@ -1,9 +1,10 @@
-"""Writes docs/commands.md and docs/api.md from the source. Run it as `python scripts/reference [FOLDER]`."""
+"""Writes the command and API references and the benchmarks' chart. Run it as `python scripts/reference [FOLDER]`."""
 
 import sys
 from pathlib import Path
 
 import api
+import chart
 import commands
 
 NOTICE = "<!-- Written by `python scripts/reference`. Edit the source, and run that again. -->\n\n"
@@ -11,3 +12,4 @@ NOTICE = "<!-- Written by `python scripts/reference`. Edit the source, and run t
 folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).resolve().parents[2] / "docs"
 for name, blocks in {"commands.md": commands.page(), "api.md": api.page()}.items():
     (folder / name).write_text(NOTICE + "\n\n".join(filter(None, blocks)) + "\n", encoding="utf-8")
+(folder / "benchmarks.svg").write_text(chart.chart(), encoding="utf-8")

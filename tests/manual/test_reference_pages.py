@@ -18,7 +18,7 @@ def renewed(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", ["commands.md", "api.md"])
+@pytest.mark.parametrize("page", ["commands.md", "api.md", "benchmarks.svg"])
 def test_the_page_is_up_to_date(renewed, page):
     kept, fresh = ((folder / page).read_text("utf-8").splitlines() for folder in (ROOT / "docs", renewed))
     assert kept == fresh, f"docs/{page} is stale; renew it with: python scripts/reference"
