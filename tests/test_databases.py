@@ -258,3 +258,9 @@ def test_database_urls_are_told_from_paths():
     for url in ("mysql://localhost/db", "sqlite://a.db", "sqlite:///:memory:", "sqlite:///a.db?mode=ro", "a.db"):
         with pytest.raises(mf.UsageError, match="sqlite:///"):
             mf.read_database(url, "t")
+
+
+def test_a_parameter_too_large_for_sqlite_is_explained(make_engine, tmp_path):
+    sqlite3.connect(tmp_path / "a.db").close()
+    with make_engine(backend="inline"), pytest.raises(mf.InputError, match="too large"):
+        mf.read_database(f"sqlite:///{tmp_path}/a.db", query="SELECT ? AS n", parameters=[2**70]).collect()

@@ -293,6 +293,8 @@ JOBS = {
         ("--pattern short grep in.txt", 2, "there is no option --pattern", "put it after JOB"),
         ("sort in.txt --delimiter ,", 2, "what ends a line, not a field", "--input-format text"),
         ("mean-image in.txt --single-file", 2, "several files", "a folder"),
+        ("~no-such-user/job.py in.txt", 2, "no job file", "wordcount"),
+        ("wordcount in.txt --file ~no-such-user/a", 1, "the side file", "does not exist"),
         ("wordcount", 2, "name the input", "standard input"),
     ],
 )

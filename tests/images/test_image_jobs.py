@@ -100,3 +100,8 @@ def test_every_close_pair_is_found_once(monkeypatch, make_engine, distance):
     with make_engine(backend="inline", split_size="100kB"):
         images = mf.from_items(Image(data, name, {"bits": bits}) for name, bits in [*named, ("again", named[0][1])])
         assert near_duplicates.pipeline(images, distance=distance).collect() == sorted([*expected, ("000", "again", 0)])
+
+
+def test_a_picture_too_wide_for_its_format_is_a_bad_record():
+    with pytest.raises(mf.RecordError, match="20,000 x 1 pixels cannot be saved as webp"):
+        Image.from_pixels(np.zeros((1, 20_000, 3), np.uint8), format="webp")

@@ -198,6 +198,9 @@ def _encode(pixels: Array | Picture, format: str, quality: int) -> tuple[bytes, 
         picture = in_mode(picture, "L", "white")
     elif picture.has_transparency_data and kind not in _WITH_ALPHA:
         picture = in_mode(picture.convert("RGBA"), "RGB", "white")
-    encoded = io.BytesIO()
-    picture.save(encoded, plugin.format, **({} if kind == "tiff" else {"quality": checked_quality(quality)}))
+    encoded, options = io.BytesIO(), {} if kind == "tiff" else {"quality": checked_quality(quality)}
+    try:
+        picture.save(encoded, plugin.format, **options)
+    except (OSError, ValueError) as error:
+        raise RecordError(f"{picture.width:,} x {picture.height:,} pixels cannot be saved as {kind}: {error}") from None
     return encoded.getvalue(), (kind, *picture.size)

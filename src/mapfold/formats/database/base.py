@@ -39,7 +39,7 @@ class Database(ABC):
         """The driver's own error is left behind, because it may hold the password."""
         try:
             yield
-        except self.error_type() as error:
+        except (self.error_type(), OverflowError) as error:  # sqlite3 raises that for a parameter beyond 64 bits.
             reason = " ".join(self.scrub(str(error)).split())
             if is_withholding():  # A database quotes the value that it refuses.
                 reason = f"{type(error).__name__}: {WITHHELD}"
