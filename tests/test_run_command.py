@@ -190,6 +190,12 @@ def test_bundled_jobs_read_standard_input(output_of, arguments, stdin, expected)
     assert output_of(*arguments.split(), "-", stdin=stdin) == expected
 
 
+@pytest.mark.parametrize(("more", "started"), [((), 1), (("--backend", "inline"), 0)])
+def test_a_worker_starts_ahead_only_where_one_is_wanted(output_of, write, more, started):
+    job = "import psutil\nstarted = len(psutil.Process().children())\ndef mapper(line):\n    yield started\n"
+    assert output_of(write("job.py", job), write("in.txt", "a\n"), *more) == f"{started}\n"
+
+
 def test_the_inverted_index_counts_each_word_by_file(output_of, write):
     write("in/a.txt", "Fox, fox!\n")
     write("in/b.txt.gz", gzip.compress(b"fox den\n"))

@@ -51,7 +51,7 @@ def main(arguments: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names and records may hold what it cannot encode.
     try:
-        with _head_start(command):
+        with _head_start(command, arguments[1:]):
             status = _run(command, arguments[1:])
         sys.stdout.flush()
     except MapfoldError as error:
@@ -75,8 +75,9 @@ def all_parsers(module: str = __name__, package: str = "mapfold.cli") -> Iterato
         yield from all_parsers(f"{package}.{name}", f"{package}.{name}")
 
 
-def _head_start(command: str) -> AbstractContextManager[None]:
-    if command != "run":
+def _head_start(command: str, arguments: list[str]) -> AbstractContextManager[None]:
+    """Only where a local worker is likely to be wanted. Parsing would tell for sure, but needs the imports."""
+    if command != "run" or any(word.startswith(("--backend", "--help", "-h")) for word in arguments):
         return nullcontext()
     from mapfold.backends.local.spawning import starting_ahead
 
