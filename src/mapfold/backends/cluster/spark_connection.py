@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from contextlib import ExitStack
@@ -22,6 +23,8 @@ def connect(settings: Settings, cleanup: ExitStack) -> Any:
     if (settings.address or "").startswith("sc://") or os.environ.get("SPARK_CONNECT_MODE_ENABLED"):
         raise UsageError("Spark Connect has no RDDs, which mapfold needs; name the master, or use spark-submit")
     pyspark = require("pyspark", "spark")
+    logging.root.addFilter(_is_not_about_interrupt)
+    cleanup.callback(logging.root.removeFilter, _is_not_about_interrupt)
     active = pyspark.SparkContext._active_spark_context
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     if active or is_submitted or settings.address:
@@ -54,6 +57,11 @@ def connect(settings: Settings, cleanup: ExitStack) -> Any:
         raise MapfoldError(f"cannot use Spark at {master or 'the master given'}: {reason}") from None
     cleanup.callback(context.stop)  # This ends the application, and leaves any cluster running.
     return context
+
+
+def _is_not_about_interrupt(record: logging.LogRecord) -> bool:
+    """Py4J logs a traceback if Ctrl-C comes during a call to the JVM, and then raises the interrupt as well."""
+    return record.msg != "KeyboardInterrupt while sending command."
 
 
 def _end_java(contexts: Any) -> None:
