@@ -1,0 +1,1 @@
+"""Regular expressions over UTF-8, with the meaning that `re` gives them."""
