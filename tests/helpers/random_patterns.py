@@ -91,7 +91,7 @@ class _Grammar:
         self.names = 0
 
     def alternatives(self, depth: int) -> _Piece:
-        pieces = [self.sequence(depth) for _ in range(self.rng.choice([1] * 8 + [2, 2, 2, 3, 5]))]
+        pieces = [self.sequence(depth) for _ in range(self.rng.choice([1] * 16 + [2] * 5 + [3, 3, 5, 9]))]
         return _Piece("|".join(piece.source for piece in pieces), lambda: self.rng.choice(pieces).example())
 
     def sequence(self, depth: int) -> _Piece:

@@ -93,8 +93,9 @@ class ByteSet {
             while (at < limit && has(text.data[at]) != kMember) ++at;
             return at;
         }
+        const auto wanted = [&](Bytes bytes) { return kMember ? ~outside(bytes) : outside(bytes); };
         for (; at < limit; at += 16) {
-            const uint32_t bits = passing(text, at, [&](Bytes bytes) { return kMember ? ~outside(bytes) : outside(bytes); });
+            const uint32_t bits = passing(text, at, wanted);
             if (bits) return std::min(at + size_t(__builtin_ctz(bits)), limit);
         }
         return limit;

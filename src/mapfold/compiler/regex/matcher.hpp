@@ -24,15 +24,8 @@ class Matcher {
     // Looks from `start`, as finditer continues. With `must_advance`, an empty match at `start` does not count.
     // `spans` has room for 2 * (groups() + 1) offsets. On kFound it holds each group's start and end, or -1 and -1.
     MAPFOLD_INLINE Outcome run(Mode mode, Span text, bool ascii, size_t start, bool must_advance, int32_t* spans) {
-        if (MAPFOLD_RARELY(text.size >= Program::kUnbounded || start > text.size)) return kDeclined;
-        if (program_.strategy == Strategy::kWholeLiteral && mode == kSearch) {
-            const Outcome outcome = find(*program_.prefix, text, ascii, start);
-            spans[0] = int32_t(start);
-            spans[1] = int32_t(start + program_.prefix->size);
-            return outcome;
-        }
-        return ascii ? search<true>(mode, text, start, must_advance, spans)
-                     : search<false>(mode, text, start, must_advance, spans);
+        steps_left_ = budget(text);
+        return run_on_budget(mode, text, ascii, start, must_advance, spans);
     }
 
     // Calls visit(Span) for each match of a pattern with no groups, as findall lists them. `visit` may use this
@@ -42,14 +35,17 @@ class Matcher {
         if (program_.whole_run) {
             const size_t least = program_.whole_run->least;
             each_run(*program_.whole_run->members, text, ascii, [&](Span found) {
-                if (least == 1 || (ascii ? found.size : count_characters(found)) >= least) visit(found);
+                if (least == 1 || (ascii ? found.size >= least : has_characters(found, least))) visit(found);
             });
             return true;
         }
         if (program_.groups) return false;
+        int64_t steps = budget(text);  // For all the matches together.
         for (int32_t spans[2] = {-1, 0};;) {
-            const Outcome outcome = run(kSearch, text, ascii, size_t(spans[1]), spans[0] == spans[1], spans);
+            steps_left_ = steps;
+            const Outcome outcome = run_on_budget(kSearch, text, ascii, size_t(spans[1]), spans[0] == spans[1], spans);
             if (outcome != kFound) return outcome == kMissing;
+            if ((steps = steps_left_) < 0) return false;
             visit(Span{text.data + spans[0], size_t(spans[1] - spans[0])});
         }
     }
@@ -66,8 +62,12 @@ class Matcher {
         int32_t shortest;  // How far the run at `step` may give back, or one of the constants.
     };
 
-    static size_t count_characters(Span text) {
-        return text.size - size_t(std::count_if(text.data, text.data + text.size, is_continuation));
+    static int64_t budget(Span text) { return kBaseSteps + kStepsPerByte * int64_t(text.size); }
+
+    MAPFOLD_INLINE static bool has_characters(Span text, size_t least) {
+        size_t at = 0;
+        for (; least > 1 && at < text.size; --least) at += character_size(text.data[at]);
+        return at < text.size;
     }
 
     // Visits each longest run of members. Finding their edges as bits leaves no branch that depends on a run's size.
@@ -77,7 +77,8 @@ class Matcher {
         const uint8_t* begun = nullptr;  // A run that goes on from an earlier 64 bytes.
         for (size_t at = 0; at <= text.size; at += 64) {
             const uint8_t* here = text.data + at;
-            const uint64_t inside = members.bytes.members_at(text, at) | (decodes ? members.wide_members_at(text, at) : 0);
+            uint64_t inside = members.bytes.members_at(text, at);
+            if (decodes) inside |= members.wide_members_at(text, at);
             const uint64_t after_inside = inside << 1 | (begun != nullptr);
             uint64_t starts = inside & ~after_inside;
             for (uint64_t ends = ~inside & after_inside; ends; ends &= ends - 1) {
@@ -101,6 +102,19 @@ class Matcher {
         return kFound;
     }
 
+    MAPFOLD_INLINE Outcome run_on_budget(Mode mode, Span text, bool ascii, size_t at, bool must_advance,
+                                         int32_t* spans) {
+        if (MAPFOLD_RARELY(text.size >= Program::kUnbounded || at > text.size)) return kDeclined;
+        if (program_.strategy == Strategy::kWholeLiteral && mode == kSearch) {
+            const Outcome outcome = find(*program_.prefix, text, ascii, at);
+            spans[0] = int32_t(at);
+            spans[1] = int32_t(at + program_.prefix->size);
+            return outcome;
+        }
+        return ascii ? search<true>(mode, text, at, must_advance, spans)
+                     : search<false>(mode, text, at, must_advance, spans);
+    }
+
     template <bool kAscii>
     Outcome search(Mode mode, Span text, size_t at, bool must_advance, int32_t* spans) {
         const bool moves = mode == kSearch && program_.strategy != Strategy::kAnchored;
@@ -110,7 +124,6 @@ class Matcher {
         }
         spans_ = spans;
         earliest_end_ = mode == kFullMatch ? std::max(text.size, at + must_advance) : at + must_advance;
-        steps_left_ = kBaseSteps + kStepsPerByte * int64_t(text.size - at);
         // An attempt that fails undoes its marks, so once is enough.
         if (program_.has_optional_groups) std::fill_n(spans + 2, 2 * program_.groups, -1);
         for (;;) {
@@ -124,6 +137,7 @@ class Matcher {
             leading_end_ = 0;
             const Outcome outcome = attempt<kAscii>(program_.code.data(), text, at, stack_.get());
             if (outcome != kMissing || !moves || at == text.size) return outcome;
+            if (program_.opening_word && !leading_end_) leading_end_ = program_.opening_word->run_end<kAscii>(text, at);
             at = std::max(at + (kAscii ? 1 : character_size(text.data[at])), leading_end_);
         }
     }
@@ -132,8 +146,9 @@ class Matcher {
     template <bool kAscii>
     Outcome attempt(const Instruction* step, const Span text, size_t at, Frame* const base) {
         static const void* const kLabels[] = {
-            &&byte,       &&literal,    &&character, &&run,           &&lazy_run, &&split,    &&jump, &&mark,     &&undoable_mark,
-            &&text_start, &&line_start, &&text_end,  &&last_line_end, &&line_end, &&boundary, &&look, &&look_end, &&accept,
+            &&byte, &&literal, &&character, &&run, &&lazy_run, &&split, &&jump, &&mark, &&undoable_mark,
+            &&text_start, &&line_start, &&text_end, &&last_line_end, &&line_end, &&boundary, &&look, &&look_end,
+            &&accept, &&switch_,
         };
         Frame* top = base;
 #define MAPFOLD_GO(to) goto* kLabels[size_t((step = (to))->op)]
@@ -193,6 +208,8 @@ class Matcher {
         }
         MAPFOLD_GO(step + 1);
     }
+    switch_:
+        if (at < text.size) step += step->skips[text.data[at]];
     split:
         --steps_left_;
         if (at < text.size) {
@@ -219,8 +236,9 @@ class Matcher {
         MAPFOLD_NEXT_IF(at == text.size || text.data[at] == '\n');
     boundary: {
         if (MAPFOLD_RARELY(!text.size && step->negated)) return kDeclined;  // Python 3.14 changed \B on empty text.
-        const bool before = at && step->members->member_size<kAscii>(text, kAscii ? at - 1 : previous_character(text, at));
-        const bool after = step->members->member_size<kAscii>(text, at);
+        CharacterSet& word = *step->members;
+        const bool before = at && word.member_size<kAscii>(text, kAscii ? at - 1 : previous_character(text, at));
+        const bool after = word.member_size<kAscii>(text, at);
         MAPFOLD_NEXT_IF((before != after) != step->negated);
     }
     look: {
@@ -264,7 +282,7 @@ class Matcher {
     // The state of one search.
     int32_t* spans_ = nullptr;
     size_t earliest_end_ = 0;
-    size_t leading_end_ = 0;
+    size_t leading_end_ = 0;  // If this attempt fails, so would any other before here.
     int64_t steps_left_ = 0;
 };
 

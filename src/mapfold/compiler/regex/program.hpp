@@ -8,6 +8,7 @@ namespace mapfold::regex {
 enum class Op : uint8_t {
     kByte, kLiteral, kCharacter, kRun, kLazyRun, kSplit, kJump, kMark, kUndoableMark,
     kTextStart, kLineStart, kTextEnd, kLastLineEnd, kLineEnd, kBoundary, kLook, kLookEnd, kAccept,
+    kSwitch,  // A split that heads a long chain of them, as a list of keywords makes.
 };
 
 enum class Strategy : uint8_t { kFirstByte, kAnchored, kPrefix, kWholeLiteral, kWholeRun };
@@ -28,6 +29,7 @@ struct Instruction {
     // The bytes at which a split's choices may match. For a run, `guard` is where what follows may match, and for a
     // lazy run, the members at which it cannot.
     const ByteSet *guard, *second_guard;
+    std::vector<uint16_t> skips;  // Of a switch: for each byte, how far on the first split that may match is.
 };
 
 // Instructions point into the tables, so a program may be moved but not copied.
@@ -50,6 +52,8 @@ struct Program {
             marks += step.op == Op::kMark;
         }
         has_optional_groups = marks < 2 * groups;
+        add_switches();
+        if (code[0].op == Op::kBoundary && !code[0].negated) opening_word = code[0].members;
         if (required_index >= 0) required = &literals[size_t(required_index)];
         if (strategy == Strategy::kFirstByte) first_bytes = &byte_sets[operand];
         if (strategy == Strategy::kPrefix || strategy == Strategy::kWholeLiteral) prefix = &literals[operand];
@@ -68,12 +72,31 @@ struct Program {
     const Literal* prefix = nullptr;
     const Literal* required = nullptr;  // Every match contains it.
     const Instruction* whole_run = nullptr;
+    CharacterSet* opening_word = nullptr;  // The pattern opens with \b, so no match starts inside a run of these.
     std::vector<Instruction> code;
     std::vector<ByteSet> byte_sets;
     std::vector<CharacterSet> character_sets;
     std::vector<Literal> literals;
 
    private:
+    void add_switches() {
+        const auto next_split = [](const Instruction* step) {
+            const bool splits = step && (step->op == Op::kSplit || step->op == Op::kSwitch);
+            return splits && step->second_choice > step ? step->second_choice : nullptr;
+        };
+        for (size_t at = code.size(); at--;) {
+            Instruction& step = code[at];
+            if (!next_split(next_split(next_split(next_split(&step))))) continue;
+            const Instruction& next = *step.second_choice;
+            step.op = Op::kSwitch;
+            step.skips.resize(256);
+            for (size_t byte = 0; byte < 256; ++byte) {
+                if (step.guard->has(uint8_t(byte))) continue;
+                step.skips[byte] = uint16_t(&next - &step + (next.op == Op::kSwitch ? next.skips[byte] : 0));
+            }
+        }
+    }
+
     void read(Reader& reader, Instruction& step) {
         step.op = Op(reader.next());
         const int32_t flags = reader.next();
