@@ -95,6 +95,7 @@ class Names {
     static constexpr uint32_t key_of(const Byte* from) {
         return uint32_t(from[0] | from[1] << 8 | from[2] << 16) | 0x202020;
     }
+    // Any multiplier will do that passes the assertion below.
     static constexpr size_t slot(uint32_t key) { return key * 0xd82c07cdu >> 27; }
 
     const std::string_view* names_;
@@ -287,7 +288,8 @@ inline bool parse(Span format, Span text, Fields& time) {
                 break;
             case 'p':
                 afternoon = cursor.take_letter('p');
-                if (!first(kHalfDay) || !(afternoon || cursor.take_letter('a')) || !cursor.take_letter('m')) return false;
+                if (!afternoon && !cursor.take_letter('a')) return false;
+                if (!first(kHalfDay) || !cursor.take_letter('m')) return false;
                 break;
             case 'M':
                 if (!first(kMinute) || !cursor.take_number(time.minute)) return false;
