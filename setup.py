@@ -7,17 +7,22 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CORES = os.cpu_count()
+FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-fno-plt"]
+# Fusing a multiplication with an addition would round floats otherwise than CPython does.
+FLAGS += ["-ffp-contract=off"]
+# A value is written as two words, and reading those back as one vector stalls.
+FLAGS += ["-fno-tree-slp-vectorize"]
 
 
 def extension(source):
-    headers = {*source.parent.glob("*.hpp"), *Path("src/mapfold/kernel").glob("*.hpp")}
+    headers = {*source.parent.rglob("*.hpp"), *Path("src/mapfold/kernel").glob("*.hpp")}
     return Extension(
         ".".join(source.with_suffix("").parts[1:]),
         [str(source)],
         depends=sorted(map(str, headers)),
         include_dirs=["src", str(source.parent)],
         language="c++",
-        extra_compile_args=["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-fno-plt"],
+        extra_compile_args=FLAGS,
     )
 
 

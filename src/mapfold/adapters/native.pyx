@@ -184,7 +184,7 @@ cdef class MergedLines(RecordSource):
         self.key_starts_line = keys.layout.order.empty()
         self.block_size = block_size
 
-    cdef object fetch(self):
+    cdef bint advance(self) except -1:
         cdef const Record* record
         cdef uint64_t wanted, made, lines = 0
         PyErr_CheckSignals()
@@ -197,6 +197,9 @@ cdef class MergedLines(RecordSource):
             self.merge.head_is_used = made == wanted
             self.repeats_given = 0 if made == wanted else self.repeats_given + made
         if not lines:
-            return END
+            return False
         self.count += lines - 1  # `pull` adds one.
+        return True
+
+    cdef object record(self):
         return to_bytes(self.block.data, self.block.size)

@@ -263,8 +263,9 @@ class Dataset(Writes, Generic[T_co]):
         yield Snapshot(records, 1.0, splits, {}, is_final=True)
 
     def explain(self) -> str:
-        """The stages that would run, in words, with the planner's choices and its reasons."""
-        return explain(current_engine().plan([Target(self.node, KeepRecords())]))
+        """The stages that would run, in words, with the planner's reasons and which functions are compiled."""
+        engine = current_engine()
+        return explain(engine.plan([Target(self.node, KeepRecords())]), engine.settings.compile)
 
     def __reduce__(self) -> Any:
         raise TypeError("a Dataset cannot be used inside a task; collect() it and pass it in with broadcast()")

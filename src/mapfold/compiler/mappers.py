@@ -1,7 +1,7 @@
 """Ready-made functions of one record, for `map`, `flat_map`, `filter` and `key=`.
 
-Each is a class whose public attributes say all that it does, so that a step can be recognised by its type and
-attributes without being called. They are named like functions, as `operator.itemgetter` is.
+They are plain Python, and are compiled like anyone's, except that their attributes count as constants. Each is a class,
+named like a function as `operator.itemgetter` is.
 """
 
 from __future__ import annotations
@@ -20,16 +20,17 @@ if TYPE_CHECKING:
 _Convert = Callable[[Any], Any]
 _Name = Annotated[int | str, "a field is a position, counted from 0, or a name"]
 _Converts = Annotated[Sequence[_Convert | None] | None, "give one for each field"]
+_RUN_OF_ONE_CLASS = r"(\\[wdS]|\[[^][]+(?<!\\)\])\+"
 _FLAGS = "put flags such as (?s) inside the pattern"
 
 
-class _Declared:
+class LibraryMapper:
     def __repr__(self) -> str:
         shown = (f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-class tokenize(_Declared):
+class tokenize(LibraryMapper):
     """For `flat_map`: the words between white space, or else the matches of `pattern`, after lower-casing."""
 
     @checked
@@ -37,19 +38,24 @@ class tokenize(_Declared):
         self.pattern = pattern
         self.lower = lower
         self._regex = None if pattern is None else _compiled(pattern)
+        # Then `findall` gives whole matches, of which none is empty.
+        self._is_found_whole = bool(pattern and re.fullmatch(_RUN_OF_ONE_CLASS, pattern))
 
     def __call__(self, text: str) -> list[str]:
         try:
-            text = text.lower() if self.lower else text
+            lowered = text.lower() if self.lower else text
             if self._regex is None:
-                return text.split()
-            words = (found[0] for found in self._regex.finditer(text)) if self._regex.groups else None
-            return list(filter(None, words or self._regex.findall(text)))
+                return lowered.split()
+            if self._is_found_whole:
+                return self._regex.findall(lowered)
+            if self._regex.groups:
+                return [found[0] for found in self._regex.finditer(lowered) if found[0]]
+            return list(filter(None, self._regex.findall(lowered)))
         except (AttributeError, TypeError):
             raise _not_text(text, self) from None
 
 
-class matches(_Declared):
+class matches(LibraryMapper):
     """For `filter`: whether the regular expression matches anywhere in the text."""
 
     @checked
@@ -66,7 +72,7 @@ class matches(_Declared):
             raise _not_text(text, self) from None
 
 
-class extract(_Declared):
+class extract(LibraryMapper):
     """For `flat_map`: a record from each match, as `re.findall` gives them: the match, its group or its groups."""
 
     @checked
@@ -82,7 +88,7 @@ class extract(_Declared):
             raise _not_text(text, self) from None
 
 
-class _Selecting(_Declared):
+class _Selecting(LibraryMapper):
     def __init__(self, names: Sequence[int | str], separator: str | None) -> None:
         if not names:
             raise UsageError("name at least one field, by a position, counted from 0, or a name")
@@ -145,14 +151,15 @@ class fields(_Selecting):
             raise UsageError("convert needs a function or None for each field, as in fields(0, 2, convert=(None, int))")
         self.names = names
         self.convert = tuple(map(_checked, convert or [None] * len(names)))
+        self._picks = tuple(zip(names, self.convert, strict=True))
         super().__init__(names, separator)
 
     def __call__(self, record: Any) -> tuple[Any, ...]:
         parts = self._parts(record)
-        return tuple([self._pick(record, parts, *each) for each in zip(self.names, self.convert, strict=True)])
+        return tuple([self._pick(record, parts, name, convert) for name, convert in self._picks])
 
 
-class number(_Declared):
+class number(LibraryMapper):
     """Text as an int or a Decimal. A float would call long numbers equal. `advice` ends the error for other text."""
 
     @checked
@@ -171,7 +178,7 @@ class number(_Declared):
             raise _not_text(text, self) from None
 
 
-class swap(_Declared):
+class swap(LibraryMapper):
     """`(value, key)` from `(key, value)`."""
 
     def __call__(self, pair: Any) -> tuple[Any, Any]:
@@ -180,7 +187,7 @@ class swap(_Declared):
         return pair[1], pair[0]
 
 
-class pair_with(_Declared):
+class pair_with(LibraryMapper):
     """`(record, value)`, with the same value for every record."""
 
     def __init__(self, value: Any) -> None:
@@ -190,7 +197,7 @@ class pair_with(_Declared):
         return record, self.value
 
 
-class key_by(_Declared):
+class key_by(LibraryMapper):
     """`(key(record), record)`."""
 
     @checked
@@ -214,5 +221,5 @@ def _checked(convert: _Convert | None) -> _Convert | None:
     return convert
 
 
-def _not_text(record: Any, mapper: _Declared) -> RecordError:
+def _not_text(record: Any, mapper: LibraryMapper) -> RecordError:
     return RecordError(f"{function_name(mapper)}() takes text, not {preview(record)}; pick a field with field() first")

@@ -71,6 +71,10 @@ cdef inline tuple as_pair(record, str source):
     raise misuse.not_a_pair(record, source)
 
 
+def checked_pair(record, str source):
+    return as_pair(record, source)
+
+
 @cython.final
 cdef class PairEncoder(Encoder):
     def __init__(self, Codec keys not None, Codec values not None, uint32_t partitions, *,
@@ -129,8 +133,12 @@ cdef uint32_t choose_partition(PairEncoder encoder, key) except? 0:
     mark_user_code(True)
     chosen = encoder.partitioner(key, encoder.partitions)
     mark_user_code(False)
-    if not hasattr(chosen, "__index__") or not 0 <= chosen < encoder.partitions:
-        raise misuse.bad_partition(chosen, key, encoder.partitions)
+    return checked_partition(chosen, key, encoder.partitions)
+
+
+cpdef checked_partition(chosen, key, partitions):
+    if not hasattr(chosen, "__index__") or not 0 <= chosen < partitions:
+        raise misuse.bad_partition(chosen, key, partitions)
     return as_index(chosen)
 
 

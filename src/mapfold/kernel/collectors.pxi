@@ -36,13 +36,9 @@ cdef class Collector(Sink):
         self.flushing = False
 
 
-cdef Encoder encoder_of(Sink sink):
-    return (<Collector>sink).encoder if type(sink) in (SortingCollector, CombiningCollector) else None
-
-
 cdef PairEncoder plain_encoder_of(Sink sink):
     """Gives the sink's encoder if `stage_plain_pair` can stand in for it, and otherwise None."""
-    encoder = encoder_of(sink)
+    encoder = (<Collector>sink).encoder if type(sink) in (SortingCollector, CombiningCollector) else None
     return encoder if type(encoder) is PairEncoder and (<PairEncoder>encoder).is_plain else None
 
 
@@ -121,7 +117,39 @@ cdef class OrderedSink(ByteSink):
 
 @cython.final
 cdef class HashedGroups(GroupSource):
-    cdef Grouper grouper
+    cdef bint advance(self) except -1:
+        return self.collector.next_to_combine()
+
+    cdef object record(self):
+        return key_of(self, &self.grouper.first)
+
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1:
+        heap.epoch += self.collector.has_audited
+        if self.is_plain:
+            record[0] = unboxed_key(heap[0], self.grouper.first)
+        return self.is_plain
+
+    cdef bint lend_value(self, Heap* heap, Value* value) except -1:
+        if not self.is_plain:
+            return GroupSource.lend_value(self, heap, value)
+        self.grouper.give_back(self.repeats)
+        self.repeats = 0
+        if not self.grouper.next_value():
+            return False
+        value[0] = unboxed_value(heap[0], self.grouper.payload)
+        return True
+
+    cdef int add_integers(self, int64_t* total) except -1:
+        cdef const uint8_t* at
+        cdef int64_t term = 0
+        cdef uint32_t times
+        while self.is_plain and not self.repeats and self.grouper.next_value():
+            at, times = self.grouper.payload, 1 + self.grouper.take_repeats()
+            if not take_integer(at, term) or product_overflows(term, times, &term) or add_overflows(total[0], term, &term):
+                self.grouper.give_back(times)
+                break
+            total[0] = term
+        return 0
 
     cdef object next_value(self):
         if not self.grouper.next_value():
@@ -132,24 +160,30 @@ cdef class HashedGroups(GroupSource):
         return value
 
 
+@cython.final
+cdef class Combine(Stream):
+    cdef HashedGroups groups
+
+    def __init__(self, HashedGroups groups not None):
+        self.groups = groups
+
+    cdef object pull(self):
+        cdef HashedGroups groups = self.groups
+        combiner = groups.collector.combiner
+        while groups.advance():
+            key = groups.record()
+            mark_user_code(True)
+            results = iterate_result(combiner(key, lazy_values(groups)), combiner, False)
+            while (record := next_result(results, <PyObject*>combiner)) is not END:
+                groups.collector.take_combined(key, record)
+        return END
+
+
 cdef dict TOTALS = {None: kNoTotal, "count": kCount, "sum": kSum}
 
 
 @cython.final
 cdef class CombiningCollector(Collector):
-    cdef HashedGroups groups
-    cdef object combiner, audit
-    cdef bint skip_single_values
-    cdef int audits_left[2]  # For groups of several values, and of one.
-    cdef Sink downstream
-    cdef Buffer scratch
-    cdef Total total
-    cdef readonly object combining  # A one-item tuple of the key, while the combiner runs.
-    cdef readonly uint64_t combined_records
-    cdef uint64_t trial_records  # After this many, or at the first spill, it is judged whether combining pays.
-    cdef SortingCollector bypass
-    cdef readonly bint has_given_up
-
     def __init__(self, PairEncoder encoder not None, writer, size_t budget, size_t frame_size, combiner, *,
                  bint skip_single_values, audit=None, Sink downstream=None, uint64_t trial_records=0,
                  total=None):
@@ -159,6 +193,8 @@ cdef class CombiningCollector(Collector):
         self.groups = HashedGroups()
         self.groups.keys = encoder.keys
         self.groups.values = encoder.values
+        self.groups.is_plain = type(encoder.keys) is PythonKeys and type(encoder.values) is PythonValues
+        self.combining_stream = Combine(self.groups)
         self.groups.grouper.configure(budget, encoder.partitions)
         self.combiner = combiner
         self.skip_single_values = skip_single_values and downstream is None
@@ -191,33 +227,50 @@ cdef class CombiningCollector(Collector):
 
     cdef int spill_groups(self) except -1:
         cdef Grouper* grouper = &self.groups.grouper
-        cdef uint32_t partition = 0
-        cdef bint single
         if not grouper.count():
             return 0
         with nogil:
             grouper.sort()
+        self.groups.collector, self.partition = self, 0
         try:
-            while grouper.next_group():
-                if grouper.partition != partition:
-                    self.write_frame(partition)
-                    partition = grouper.partition
-                single = grouper.has_one_value()
-                if self.audits_left[single]:
-                    self.audits_left[single] -= 1
-                    self.audit_group()
-                if single and self.skip_single_values:
-                    self.append(grouper.payload, grouper.payload_size)
-                elif self.total.kind == kNoTotal or not self.total_group():
-                    self.combine_group()
+            self.combining_stream.pull()
+        except BaseException:
+            self.combining = (self.groups.record(),) if self.is_combining else None
+            raise
         finally:
-            self.groups.generation += 1
+            self.groups.collector = None
+            end_group(self.groups)
             grouper.clear()
         if self.downstream is None:
-            self.write_frame(partition)
+            self.write_frame(self.partition)
             self.writer.end_run()
             self.spills += 1
         return 0
+
+    cdef bint next_to_combine(self) except -1:
+        """Passes on the groups that need no combiner, and stops at one that does."""
+        cdef Grouper* grouper = &self.groups.grouper
+        cdef bint single
+        self.has_audited = False
+        while True:
+            self.is_combining = False
+            end_group(self.groups)
+            if not grouper.next_group():
+                return False
+            if grouper.partition != self.partition:
+                self.write_frame(self.partition)
+                self.partition = grouper.partition
+            self.is_combining, single = True, grouper.has_one_value()
+            if self.audits_left[single]:
+                self.audits_left[single] -= 1
+                self.has_audited = True
+                self.audit(self.groups.record(), lazy_values(self.groups))
+                end_group(self.groups)
+                grouper.rewind_group()
+            if single and self.skip_single_values:
+                self.append(grouper.payload, grouper.payload_size)
+            elif self.total.kind == kNoTotal or not self.total_group():
+                return True
 
     cdef int append(self, const uint8_t* payload, size_t size) except -1:
         append_with_payload(self.frame, self.groups.grouper.first, payload, size)
@@ -225,15 +278,6 @@ cdef class CombiningCollector(Collector):
         self.spilled_records += 1
         if self.frame.size >= self.frame_size:
             self.write_frame(self.groups.grouper.partition)
-        return 0
-
-    cdef int audit_group(self) except -1:
-        key = key_of(self.groups, &self.groups.grouper.first)
-        self.combining = (key,)
-        self.audit(key, lazy_values(self.groups))
-        self.combining = None
-        self.groups.generation += 1
-        self.groups.grouper.rewind_group()
         return 0
 
     cdef bint total_group(self) except -1:
@@ -248,30 +292,18 @@ cdef class CombiningCollector(Collector):
         self.append(self.scratch.data, self.scratch.size)
         return True
 
-    cdef int combine_group(self) except -1:
-        cdef tuple pair
-        key = key_of(self.groups, &self.groups.grouper.first)
-        self.combining = (key,)
-        mark_user_code(True)
-        results = iterate_result(self.combiner(key, lazy_values(self.groups)), self.combiner, False)
-        while True:
-            record = next_result(results, <PyObject*>self.combiner)
-            if record is END:
-                break
-            pair = as_pair(record, "combiner")
-            if pair[0] is not key and encode_key(pair[0]) != encode_key(key):
-                raise misuse.key_changed(key, pair[0], self.combiner)
-            if self.downstream is None:
-                self.scratch.size = 0
-                self.groups.values.write(&self.scratch, pair[1])
-                self.append(self.scratch.data, self.scratch.size)
-            else:
-                self.downstream.stage((key, pair[1]))
-                count_staged(self.downstream)
-                self.combined_records += 1
-        self.combining = None
-        self.groups.generation += 1
-        return 0
+    cpdef take_combined(self, key, record):
+        cdef tuple pair = as_pair(record, "combiner")
+        if pair[0] is not key and encode_key(pair[0]) != encode_key(key):
+            raise misuse.key_changed(key, pair[0], self.combiner)
+        if self.downstream is None:
+            self.scratch.size = 0
+            self.groups.values.write(&self.scratch, pair[1])
+            self.append(self.scratch.data, self.scratch.size)
+        else:
+            self.downstream.stage((key, pair[1]))
+            count_staged(self.downstream)
+            self.combined_records += 1
 
     def close(self):
         Collector.close(self)

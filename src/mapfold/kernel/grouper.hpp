@@ -93,6 +93,9 @@ class Grouper {
     // Passes over the further copies of the current value, and says how many there were.
     MAPFOLD_INLINE uint32_t take_repeats() { return std::exchange(node_.times, 0); }
 
+    // Makes the current value come `times` more times.
+    MAPFOLD_INLINE void give_back(uint32_t times) { node_.times += times; }
+
     void rewind_group() {
         --next_;
         next_group();

@@ -40,30 +40,57 @@ cdef class Merge:
 @cython.final
 cdef class OrderedSource(RecordSource):
     cdef Merge merge
-    cdef PaddedText room
 
     def __init__(self, Merge merge not None):
         self.merge = merge
 
-    cdef Py_ssize_t peek_ascii(self, Span* text, Py_ssize_t most) except -1:
-        self.holds_record = False
-        return self.merge.has_head() and peek_ordered_ascii(self.merge.merger.head(), self.room, text[0])
+    cdef bint advance(self) except -1:
+        self.merge.head_is_used = self.merge.has_head()
+        return self.merge.head_is_used
 
-    cdef void skip(self, Py_ssize_t peeked) noexcept:
-        self.merge.head_is_used = True
-
-    cdef object fetch(self):
-        if not self.merge.has_head():
-            return END
-        self.merge.head_is_used = True
+    cdef object record(self):
         cdef const Record* record = &self.merge.merger.head()
         cdef const uint8_t* at = record.payload_bytes() if record.payload else record.bytes
         return decode_value(at) if record.payload else decode_key(at)
+
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1:
+        cdef const Record* head = &self.merge.merger.head()
+        record[0] = unboxed_value(heap[0], head.payload_bytes()) if head.payload else unboxed_key(heap[0], head[0])
+        return True
 
 
 cdef class GroupSource(RecordSource):
     cdef object next_value(self):
         raise NotImplementedError
+
+    cdef bint lend_value(self, Heap* heap, Value* value) except -1:
+        heap.epoch += 1
+        found = self.next_value()
+        if found is not END:
+            value[0] = heap.share(found)
+        return found is not END
+
+    cdef int add_integers(self, int64_t* total) except -1:
+        return 0
+
+    cdef int begin_walk(self, uint64_t generation) except -1:
+        if generation == self.generation:
+            if self.walked == generation:
+                raise misuse.values_walked_twice()
+            self.walked = generation
+        return 0
+
+    cdef object lazy_values(self, uint64_t generation):
+        cdef Values values = Values.__new__(Values)
+        values.source = self
+        values.generation = generation
+        return values
+
+
+cdef inline int end_group(GroupSource groups) noexcept:
+    groups.generation += 1
+    groups.repeats = 0
+    return 0
 
 
 cdef inline object key_of(GroupSource groups, const Record* record):
@@ -71,19 +98,12 @@ cdef inline object key_of(GroupSource groups, const Record* record):
     return decode_value(spelling) if record.spelling else groups.keys.read(record.bytes, record.group)
 
 
-cdef inline Values lazy_values(GroupSource groups):
-    cdef Values values = Values.__new__(Values)
-    groups.repeats = 0
-    values.source = groups
-    values.generation = groups.generation
-    return values
+cdef inline object lazy_values(GroupSource groups):
+    return groups.lazy_values(groups.generation)
 
 
 @cython.freelist(4)
 cdef class ValueIterator:
-    cdef GroupSource source
-    cdef uint64_t generation
-
     def __iter__(self):
         return self
 
@@ -106,12 +126,9 @@ cdef class ValueIterator:
 
 @cython.final
 cdef class Values(ValueIterator):
-    cdef bint walked
-
     def __iter__(self):
-        if self.walked:
-            raise misuse.values_walked_twice()
-        self.walked = True
+        if self.source is not None:
+            self.source.begin_walk(self.generation)
         cdef ValueIterator iterator = ValueIterator.__new__(ValueIterator)
         iterator.source = self.source
         iterator.generation = self.generation
@@ -128,6 +145,7 @@ cdef class MergedGroups(GroupSource):
         self.keys = keys
         self.values = values
         self.tagged = tagged
+        self.is_plain = type(keys) is PythonKeys and type(values) is PythonValues
         self.hottest = []
 
     cdef const Record* next_in_group(self) except? NULL:
@@ -137,7 +155,7 @@ cdef class MergedGroups(GroupSource):
         try:
             while self.in_group and self.merge.has_head():
                 record = &self.merge.merger.head()
-                if record.group != self.group.size or compare_bytes(record.bytes, record.group, self.group.data, record.group):
+                if not has_group(record[0], self.keyed.bytes, self.keyed.group):
                     break
                 self.merge.head_is_used = True
                 if not record.heading:
@@ -157,20 +175,63 @@ cdef class MergedGroups(GroupSource):
         value = self.values.read(record.payload_bytes(), record.payload)
         return (record.bytes[record.group], value) if self.tagged else value
 
-    cdef object fetch(self):
+    cdef bint lend_value(self, Heap* heap, Value* value) except -1:
+        if not self.is_plain:
+            return GroupSource.lend_value(self, heap, value)
+        cdef const Record* record = self.next_in_group()
+        if record == NULL:
+            return False
+        if not self.tagged:
+            value[0] = unboxed_value(heap[0], record.payload_bytes())
+            return True
+        value[0] = take_tagged(heap[0], record.bytes[record.group], record.payload_bytes())
+        if not value.head:
+            heap.epoch += 1
+            value[0] = heap.share((record.bytes[record.group], self.values.read(record.payload_bytes(), record.payload)))
+        return True
+
+    cdef int add_integers(self, int64_t* total) except -1:
+        cdef const Record* record
+        cdef const uint8_t* at
+        cdef int64_t term = 0
+        while self.is_plain and not self.tagged:
+            record = self.next_in_group()
+            if record == NULL:
+                break
+            at = record.payload_bytes()
+            if not take_integer(at, term) or add_overflows(total[0], term, &term):
+                self.merge.head_is_used = False
+                self.value_count -= 1
+                break
+            total[0] = term
+        return 0
+
+    cdef bint advance(self) except -1:
         while self.next_in_group() != NULL:
             pass
-        self.generation += 1
+        end_group(self)
         if self.value_count - self.group_start > self.hot_threshold:
             self.note_hot_key(self.value_count - self.group_start)
         self.group_start = self.value_count
         if not self.merge.has_head():
-            return END
+            return False
         cdef const Record* record = &self.merge.merger.head()
         self.group.size = 0
         self.group.append(record.bytes, record.group)
+        if record.spelling:
+            self.group.append(record.spelling_bytes(), record.spelling)
+        self.keyed.bytes, self.keyed.spelling = self.group.data, record.spelling
+        self.keyed.key = self.keyed.group = record.group
         self.in_group = True
-        return key_of(self, record)
+        return True
+
+    cdef object record(self):
+        return key_of(self, &self.keyed)
+
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1:
+        if self.is_plain:
+            record[0] = unboxed_key(heap[0], self.keyed)
+        return self.is_plain
 
     cdef int note_hot_key(self, uint64_t size) except -1:
         position = sum([other >= size for other, _ in self.hottest])

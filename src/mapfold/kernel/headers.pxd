@@ -78,6 +78,7 @@ cdef extern from "mapfold/kernel/grouper.hpp" namespace "mapfold":
         bint has_one_value()
         bint next_value()
         uint32_t take_repeats()
+        void give_back(uint32_t)
         void rewind_group()
         void clear()
 
@@ -115,11 +116,6 @@ cdef extern from "mapfold/kernel/objects.hpp" namespace "mapfold":
     void import_datetime() except +
 
 
-cdef extern from "mapfold/kernel/scanning.hpp" namespace "mapfold":
-    cdef cppclass PaddedText:
-        pass
-
-
 cdef extern from "mapfold/kernel/totals.hpp" namespace "mapfold":
     cdef enum TotalKind:
         kNoTotal, kCount, kSum
@@ -145,7 +141,7 @@ cdef extern from "mapfold/kernel/values.hpp":
     PyObject* pickle_dumps "mapfold::values::pickle_dumps"
     PyObject* pickle_loads "mapfold::values::pickle_loads"
     void append_value "mapfold::values::append"(Buffer&, object) except +
-    bint is_immutable "mapfold::values::is_immutable"(object, int)
+    bint take_integer "mapfold::values::take_integer"(const uint8_t*&, int64_t&)
     object decode_value "mapfold::values::decode"(const uint8_t*&) except +
 
 
@@ -160,34 +156,34 @@ cdef extern from "mapfold/kernel/pairs.hpp" namespace "mapfold":
     void stage_ordered_object(Buffer&, object, object, bint, bint) except +
 
 
-cdef extern from "mapfold/kernel/interpreter.hpp" namespace "mapfold":
-    cdef enum Operation:
-        kLower, kWords, kFind, kSearch, kCut, kCutWords, kPick, kToInteger, kToFloat, kToNumber
+cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
+    cdef cppclass Value:
+        uint64_t head, bits
+        size_t size()
+        PyObject* borrowed "object"()
 
-    cdef enum Form:
-        kCounted, kLines, kValues, kPairs, kOrdered
+    cdef cppclass Heap:
+        uint64_t epoch
+        Value share(object) except +
+        void pin_batch(object) except +
 
-    cdef cppclass Interpreter:
-        Form form
-        vector[int] key, value
-        int tag
-        bint reverse
-        void add_register(object) except +
-        void add_instruction(Operation, size_t, size_t, Py_ssize_t, object) except +
-        bint run(Span, bint, Buffer&, uint64_t&) except +
-        bint takes_many_lines()
-        bint run_object(object, Buffer&, uint64_t&) except +
+    Value unboxed_value "mapfold::vm::decode_value"(Heap&, const uint8_t*) except +
+    Value take_unboxed "mapfold::vm::take_record"(Heap&, const uint8_t*&) except +
+    Value unboxed_key "mapfold::vm::decode_key"(Heap&, const Record&) except +
+    Value take_joined(Heap&, const Record&, const uint8_t*, const uint8_t*, bint) except +
+    Value take_tagged(Heap&, uint8_t, const uint8_t*) except +
 
 
-cdef extern from "mapfold/kernel/scalars.hpp" namespace "mapfold":
-    bint peek_ordered_ascii(const Record&, PaddedText&, Span&) except +
+cdef extern from *:
+    bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*)
+    bint product_overflows "__builtin_mul_overflow"(int64_t, int64_t, int64_t*)
 
 
 cdef extern from "mapfold/kernel/lines.hpp":
     cdef cppclass LineIndex "mapfold::lines::Index":
-        void assign(object) except +
+        bint assign(object) except +
         size_t count()
-        Span span(size_t, size_t)
+        Value view(size_t)
         object text(size_t) except +
 
     PyObject* field_rules "mapfold::lines::field_rules"

@@ -11,12 +11,6 @@ cdef enum:
 JOIN_TAGS = (BUILD, COPY, PROBE)
 
 
-cdef struct JoinRules:
-    bint build_is_left, match_none
-    bint pairs  # Or else left records come out on their own, as in a semi or anti join.
-    bint left_matched, left_unmatched, right_unmatched
-
-
 cdef JoinRules join_rules(str how, bint build_is_left, bint match_none):
     return JoinRules(build_is_left, match_none, how not in ("semi", "anti"), how == "semi",
                      how in ("left", "full", "anti"), how in ("right", "full"))
@@ -26,26 +20,25 @@ cdef inline bint can_match(const JoinRules* rules, const uint8_t* key) noexcept:
     return rules.match_none or key[0] != kNoneKey
 
 
-cdef inline object key_in(const Record* record):
-    cdef const uint8_t* at = record.spelling_bytes() if record.spelling else record.bytes
-    return decode_value(at) if record.spelling else decode_key(at)
+cdef inline object value_at(const uint8_t* at):
+    return None if at == NULL else decode_value(at)
 
 
-cdef inline object value_in(const Record* record):
-    cdef const uint8_t* at = record.payload_bytes()
-    return decode_value(at)
+cdef inline void set_sides(Joined* joined, const uint8_t* own, const uint8_t* other, bint is_left) noexcept:
+    joined.left, joined.right = (own, other) if is_left else (other, own)
 
 
-cdef inline tuple alone(const JoinRules* rules, key, value, bint is_left):
-    if not rules.pairs:
-        return key, value
-    return key, ((value, None) if is_left else (None, value))
+cdef tuple joined_record(const Joined* joined, bint pairs):
+    cdef const uint8_t* at = joined.keyed.spelling_bytes() if joined.keyed.spelling else joined.keyed.bytes
+    key = decode_value(at) if joined.keyed.spelling else decode_key(at)
+    return key, ((value_at(joined.left), value_at(joined.right)) if pairs else value_at(joined.left))
 
 
 @cython.final
 cdef class JoinedPairs(RecordSource):
     cdef Merge merge
     cdef JoinRules rules
+    cdef Joined joined
     cdef Buffer group, build
     cdef size_t budget
     cdef object overflow  # Takes the key's build records, as frames, when they outgrow the budget.
@@ -62,20 +55,29 @@ cdef class JoinedPairs(RecordSource):
         self.budget = budget
         self.overflow = overflow
 
-    cdef object fetch(self):
+    cdef object record(self):
+        return joined_record(&self.joined, self.rules.pairs)
+
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1:
+        record[0] = take_joined(heap[0], self.joined.keyed, self.joined.left, self.joined.right, self.rules.pairs)
+        return record.head
+
+    cdef bint advance(self) except -1:
         cdef const Record* probe
         cdef Record build
         while True:
             while self.replaying and self.next_build(&build):
                 if not self.replaying_alone:
                     probe = &self.merge.merger.head()
-                    if self.rules.build_is_left:
-                        return key_in(&build), (value_in(&build), value_in(probe))
-                    return key_in(probe), (value_in(probe), value_in(&build))
+                    self.joined.keyed = build if self.rules.build_is_left else probe[0]
+                    set_sides(&self.joined, build.payload_bytes(), probe.payload_bytes(), self.rules.build_is_left)
+                    return True
                 if build.bytes[build.group] == BUILD:
-                    return alone(&self.rules, key_in(&build), value_in(&build), self.rules.build_is_left)
+                    self.joined.keyed = build
+                    set_sides(&self.joined, build.payload_bytes(), NULL, self.rules.build_is_left)
+                    return True
             if not self.merge.has_head():
-                return END
+                return False
             probe = &self.merge.merger.head()
             if not (self.in_group and has_group(probe[0], self.group.data, self.group.size)):
                 self.start_group()
@@ -84,7 +86,9 @@ cdef class JoinedPairs(RecordSource):
             if self.has_match and self.rules.pairs:
                 self.replay(False)
             elif self.wants_alone(not self.rules.build_is_left):
-                return alone(&self.rules, key_in(probe), value_in(probe), not self.rules.build_is_left)
+                self.joined.keyed = probe[0]
+                set_sides(&self.joined, probe.payload_bytes(), NULL, not self.rules.build_is_left)
+                return True
 
     cdef inline bint wants_alone(self, bint is_left) noexcept:
         if self.has_match:
@@ -170,107 +174,85 @@ cdef class JoinTable:
 
 
 @cython.final
-cdef class Probe(Stream):
-    cdef Stream upstream
-    cdef JoinTable table
-    cdef JoinRules rules
-    cdef Buffer group, captured
-    cdef object key, value
-    cdef const uint8_t* match  # The next one, if any.
-    cdef const uint8_t* matches_end
-    cdef bint is_left, wants_matched, wants_unmatched  # These describe the probe records.
-    cdef RecordSource source  # Set if the interpreter stands in for the steps between it and here.
-    cdef Interpreter interpreter
-    cdef tuple instructions
-    cdef Buffer staged
-
-    def __init__(self, Stream upstream not None, JoinTable table not None, str how, bint build_is_left, bint match_none):
-        self.upstream = upstream
+cdef class Matches(RecordSource):
+    def __init__(self, JoinTable table not None, str how, bint build_is_left, bint match_none):
         self.table = table
         self.rules = join_rules(how, build_is_left, match_none)
-        self.is_left = not build_is_left
-        self.wants_matched = self.rules.pairs or self.rules.left_matched
-        self.wants_unmatched = self.rules.left_unmatched if self.is_left else self.rules.right_unmatched
 
-    def take_shortcut(self, compile):
-        steps = []
-        cdef Stream stream = self.upstream
-        while type(stream) in (Map, Filter):
-            steps.insert(0, ("map" if type(stream) is Map else "filter", (<Operator>stream).function))
-            stream = (<Operator>stream).upstream
-        program = compile(steps) if isinstance(stream, RecordSource) else None
-        if program is not None:
-            constants, instructions, key, value = program
-            self.instructions = tuple(map(tuple, instructions))
-            self.interpreter.form = kPairs
-            load_program(&self.interpreter, constants, self.instructions, key, value)
-            self.source = <RecordSource>stream
-
-    cdef inline bint is_wanted(self, const uint8_t* key, size_t size) noexcept:
-        """Looks the key up, and says whether its record leads to any output."""
+    cdef bint look_up(self, const Buffer* key) noexcept:
         cdef const uint8_t* found = NULL
-        if can_match(&self.rules, key):
-            found = self.table.table.find(key, size, self.matches_end)
-        if self.rules.pairs:
-            self.match = found
-        return self.wants_matched if found != NULL else self.wants_unmatched
+        if can_match(&self.rules, key.data):
+            found = (<JoinTable>self.table).table.find(key.data, key.size, self.matches_end)
+        self.match = found if self.rules.pairs else <const uint8_t*>NULL
+        if found != NULL:
+            self.is_alone = self.rules.left_matched
+        else:
+            self.is_alone = self.rules.right_unmatched if self.rules.build_is_left else self.rules.left_unmatched
+        return self.is_alone or self.match != NULL
 
-    cdef bint take_line(self) except -1:
-        """Passes over lines until one is wanted. Returns False at a line that the steps themselves must take."""
-        cdef Span text
-        cdef uint64_t pairs
-        cdef Record record
-        while self.source.peek_ascii(&text, 1):
-            self.source.holds_record = False
-            self.staged.size = pairs = 0
-            if not self.interpreter.run(text, True, self.staged, pairs):
-                return False
-            if pairs and self.is_wanted(self.staged.data + sizeof(Staged), staged_at(self.staged.data).group):
-                self.source.pull()  # So that a later step's failure names this line.
-                self.group.size = self.captured.size = 0
-                pack_all(self.group, self.staged.data, self.staged.size)
-                record = unpack(self.group.data)
-                self.key, self.value = key_in(&record), value_in(&record)
-                return True
-            self.source.skip(1)
-            self.source.count += 1
-        return False
-
-    cdef object pull(self):
-        cdef tuple pair
-        while self.match == NULL:
-            if self.source is None or self.source.on_record is not None or not self.take_line():
-                record = self.upstream.pull()
-                if record is END:
-                    return END
-                pair = as_pair(record, "mapper")
-                self.group.size = 0
-                append_key(self.group, pair[0], True, 0)
-                if not self.is_wanted(self.group.data, self.group.size):
-                    continue
-                self.capture(pair)
-            if self.match == NULL:
-                return alone(&self.rules, self.key, self.fresh_value(), self.is_left)
-        cdef Record build = unpack(self.match)
-        self.match = build.end()
-        if self.match == self.matches_end:
-            self.match = NULL
-        if self.is_left:
-            return self.key, (self.fresh_value(), value_in(&build))
-        return key_in(&build), (value_in(&build), self.fresh_value())
-
-    cdef inline int capture(self, tuple pair) except -1:
-        """Encodes a mutable value, so that each output gets its own copy, as it would from a shuffle."""
-        self.key, self.value = pair
-        self.captured.size = 0
-        if not is_immutable(self.value, 0):
-            append_value(self.captured, self.value)
+    cdef int capture(self, const Buffer* key_and_value, size_t key_size) except -1:
+        """Keeps the probe record as bytes, so that each output gets its own copy, as it would from a shuffle."""
+        self.captured.size, self.key_size = 0, key_size
+        self.captured.append(key_and_value.data, key_and_value.size)
         return 0
 
-    cdef inline object fresh_value(self):
-        cdef const uint8_t* at = self.captured.data
-        return decode_value(at) if self.captured.size else self.value
+    cdef bint advance(self) except -1:
+        cdef Record build
+        cdef const uint8_t* partner = NULL
+        if self.match == NULL and not self.is_alone:
+            return False
+        self.is_alone = False
+        self.joined.keyed.bytes, self.joined.keyed.key, self.joined.keyed.spelling = self.captured.data, 0, self.key_size
+        if self.match != NULL:
+            build = unpack(self.match)
+            self.match = build.end()
+            if self.match == self.matches_end:
+                self.match = NULL
+            partner = build.payload_bytes()
+            if self.rules.build_is_left:
+                self.joined.keyed = build
+        set_sides(&self.joined, self.captured.data + self.key_size, partner, not self.rules.build_is_left)
+        return True
+
+    cdef object record(self):
+        return joined_record(&self.joined, self.rules.pairs)
+
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1:
+        record[0] = take_joined(heap[0], self.joined.keyed, self.joined.left, self.joined.right, self.rules.pairs)
+        return record.head
 
     def abandon_record(self):
         self.match = NULL
+        self.is_alone = False
+
+
+@cython.final
+cdef class Probe(Stream):
+    cdef Stream upstream
+    cdef Matches matches
+    cdef Buffer encoded
+
+    def __init__(self, Stream upstream not None, Matches matches not None):
+        self.upstream = upstream
+        self.matches = matches
+
+    cdef object pull(self):
+        cdef size_t key_size
+        while not self.matches.advance():
+            record = self.upstream.pull()
+            if record is END:
+                return END
+            key, value = as_pair(record, "mapper")
+            self.encoded.size = 0
+            append_key(self.encoded, key, True, 0)
+            if self.matches.look_up(&self.encoded):
+                self.encoded.size = 0
+                append_value(self.encoded, key)
+                key_size = self.encoded.size
+                append_value(self.encoded, value)
+                self.matches.capture(&self.encoded, key_size)
+        return self.matches.record()
+
+    def abandon_record(self):
+        self.matches.abandon_record()
         self.upstream.abandon_record()

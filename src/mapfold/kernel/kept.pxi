@@ -4,21 +4,25 @@
 
 @cython.final
 cdef class KeptSink(ByteSink):
-    cdef RecordSource origin
-    cdef readonly uint64_t checksum
-
     def follow(self, RecordSource origin not None):
         self.origin = origin
 
     cdef int stage(self, record) except -1:
+        self.begin_record()
+        append_value(self.staged, record)
+        self.end_record()
+        return 0
+
+    cdef int begin_record(self) except -1:
         cdef uint64_t piece = 0, position = 0
         if self.origin is not None:
             piece, position = self.origin.piece + 1, self.origin.position() + 1
         self.staged.end_at(put_varint(put_varint(self.staged.room(20), piece), position))
-        cdef size_t start = self.staged.size
-        append_value(self.staged, record)
-        self.checksum += hash_bytes(self.staged.data + start, self.staged.size - start)
+        self.start = self.staged.size
         return 0
+
+    cdef void end_record(self) noexcept:
+        self.checksum += hash_bytes(self.staged.data + self.start, self.staged.size - self.start)
 
 
 @cython.final
@@ -27,6 +31,7 @@ cdef class KeptSource(RecordSource):
     cdef bytes frame
     cdef const uint8_t* at
     cdef const uint8_t* end
+    cdef const uint8_t* value
     cdef int64_t latest
 
     def __init__(self, frames, on_piece):
@@ -36,17 +41,27 @@ cdef class KeptSource(RecordSource):
     cdef int64_t position(self) except? -1:
         return self.latest if self.holds_record else -1
 
-    cdef object fetch(self):
+    cdef bint advance(self) except -1:
         if self.at == self.end:
             PyErr_CheckSignals()
             self.at = self.end = NULL
             self.frame = next(self.frames, None)
             if self.frame is None:
-                return END
+                return False
             self.at, self.end = bytes_of(self.frame), bytes_of(self.frame) + len(self.frame)
         cdef int64_t piece = <int64_t>take_varint(self.at) - 1
         self.latest = <int64_t>take_varint(self.at) - 1
         if piece != self.piece:
             self.piece = piece
             self.on_piece(piece)
+        self.value = self.at
+        return True
+
+    # Only decoding finds where a value ends.
+    cdef object record(self):
+        self.at = self.value
         return decode_value(self.at)
+
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1:
+        record[0] = take_unboxed(heap[0], self.at)
+        return record.head

@@ -170,6 +170,17 @@ inline PyObject* decode_string(const uint8_t*& from, Tag tag) {
     return tag == kText ? text_from_utf8(plain.data, plain.size) : bytes_from(plain.data, plain.size);
 }
 
+MAPFOLD_INLINE int64_t take_integer(const uint8_t*& from) {
+    const uint8_t tag = *from++;
+    const bool negative = tag < kPositive;
+    uint64_t whole = 0;
+    for (int left = (negative ? kMirror - tag : tag) - kPositive; left > 0; --left, ++from) {
+        whole = whole << 8 | uint8_t(negative ? ~*from : *from);
+    }
+    ++from;
+    return int64_t(negative ? 0 - whole : whole);
+}
+
 // Only for keys that `append` called exact. Returns a new reference.
 inline PyObject* decode(const uint8_t*& from) {
     const uint8_t tag = *from++;
@@ -183,13 +194,7 @@ inline PyObject* decode(const uint8_t*& from) {
         ++from;
         return checked(PyList_AsTuple(items.get()));
     }
-    const bool negative = tag < kPositive;
-    uint64_t whole = 0;
-    for (int left = (negative ? kMirror - tag : tag) - kPositive; left > 0; --left, ++from) {
-        whole = whole << 8 | uint8_t(negative ? ~*from : *from);
-    }
-    ++from;
-    return checked(PyLong_FromLongLong(static_cast<long long>(negative ? 0 - whole : whole)));
+    return checked(PyLong_FromLongLong(take_integer(--from)));
 }
 
 }  // namespace keys

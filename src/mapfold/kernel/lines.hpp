@@ -2,40 +2,53 @@
 #pragma once
 
 #include <charconv>
+#include <cmath>
 #include <memory>
-#include <stdexcept>
+#include <vector>
 
 #include "scanning.hpp"
+#include "unboxed.hpp"
 
 namespace mapfold {
 namespace lines {
 
 inline PyObject* field_rules = nullptr;  // text_rules.encode_field
 
-// ASCII text, and where its lines end. The last line is what follows the last line feed.
+// Text as UTF-8, and where its lines end. The last line is what follows the last line feed.
 class Index {
    public:
-    void assign(PyObject* ascii) {
-        const size_t size = ascii_span(ascii).size;
-        if (size >= UINT32_MAX) throw std::invalid_argument("a block of text is over the 4 GiB limit");
-        data_ = text_.assign(ascii_span(ascii));
-        starts_.assign(1, 0);
-        for (size_t at = 0; at < size; at += 64) {
+    // Returns false if the text has a lone surrogate, or is too long.
+    bool assign(PyObject* text) {
+        Py_ssize_t size;
+        const char* utf8 = PyUnicode_AsUTF8AndSize(text, &size);
+        if (!utf8) PyErr_Clear();
+        if (!utf8 || size_t(size) >= vm::kLongest) return false;
+        is_ascii_ = PyUnicode_IS_ASCII(text);
+        data_ = text_.assign({reinterpret_cast<const uint8_t*>(utf8), size_t(size)});
+        starts_.reserve(size_t(size) / 16);
+        for (size_t at = 0; at < size_t(size); at += 64) {
             uint64_t feeds = scan::passing(data_ + at, size - at, [](scan::Bytes bytes) { return bytes == '\n'; });
             for (; feeds; feeds &= feeds - 1) starts_.push_back(uint32_t(at + __builtin_ctzll(feeds) + 1));
         }
         starts_.push_back(uint32_t(size + 1));
+        return true;
     }
     size_t count() const { return starts_.size() - 1; }
-    MAPFOLD_INLINE Span span(size_t line, size_t lines = 1) const {
-        return {data_ + starts_[line], starts_[line + lines] - starts_[line] - 1};
+    MAPFOLD_INLINE vm::Value view(size_t line) const {
+        const Span span{data_ + starts_[line], starts_[line + 1] - starts_[line] - 1};
+        return vm::text(span, is_ascii_ || scan::is_ascii(span));
     }
-    MAPFOLD_INLINE PyObject* text(size_t line) const { return text_from_ascii(span(line).data, span(line).size); }
+    MAPFOLD_INLINE PyObject* text(size_t line) const {
+        const vm::Value found = view(line);
+        if (found.head & vm::kAscii) return text_from_ascii(found.data(), found.size());
+        return text_from_utf8(found.data(), found.size());
+    }
 
    private:
     PaddedText text_;
     const uint8_t* data_ = nullptr;
     std::vector<uint32_t> starts_{0};
+    bool is_ascii_ = false;
 };
 
 MAPFOLD_INLINE Span text_span(PyObject* text) {
@@ -64,9 +77,22 @@ MAPFOLD_INLINE void append_integer(Buffer& out, int64_t number) {
     out.size += size_t(std::to_chars(to, to + 24, number).ptr - to);
 }
 
-inline void append_float(Buffer& out, double number) {
-    const std::unique_ptr<char, void (*)(void*)> text(PyOS_double_to_string(number, 'r', 0, Py_DTSF_ADD_DOT_0, nullptr),
-                                                      PyMem_Free);
+// As Python's `format` with the type `code`, or as `repr` with 'r'.
+inline void append_float(Buffer& out, double number, char code = 'r', int precision = 0) {
+#ifdef __cpp_lib_to_chars
+    // The standard library rounds exactly too, and is several times as fast. In this range there is no exponent.
+    const double size = std::fabs(number);
+    if (size < 1e15 && (code == 'r' ? size >= 1e-4 || size == 0 : code == 'f' && precision <= 30)) {
+        char* to = reinterpret_cast<char*>(out.room(64));
+        const char* end = code == 'r' ? std::to_chars(to, to + 64, number, std::chars_format::fixed).ptr
+                                      : std::to_chars(to, to + 64, number, std::chars_format::fixed, precision).ptr;
+        out.size += size_t(end - to);
+        if (code == 'r' && size == std::floor(size)) out.append(".0", 2);
+        return;
+    }
+#endif
+    const std::unique_ptr<char, void (*)(void*)> text(
+        PyOS_double_to_string(number, code, precision, code == 'r' ? Py_DTSF_ADD_DOT_0 : 0, nullptr), PyMem_Free);
     if (!text) throw PythonError();
     out.append(text.get(), std::strlen(text.get()));
 }

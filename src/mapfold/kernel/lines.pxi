@@ -1,4 +1,4 @@
-# Lines that become objects only when they are asked for: one at a time, or not at all if a Shortcut takes them.
+# Lines that become objects only when they are asked for: one at a time, or not at all if compiled code takes them.
 
 @cython.final
 cdef class IndexedText:
@@ -6,28 +6,24 @@ cdef class IndexedText:
 
 
 @cython.final
-cdef class Lines:
+cdef class Lines(LentBatch):
     cdef IndexedText text
-    cdef Py_ssize_t first, count
+    cdef Py_ssize_t first
     cdef list listed  # So that a reader that walks them several times makes them once.
 
-    cdef inline object line(self, size_t place):
+    cdef object record(self, Py_ssize_t place):
         return self.text.index.text(self.first + place)
 
-    def __len__(self):
-        return self.count
+    cdef bint unboxed_record(self, Py_ssize_t place, Heap* heap, Value* record) except -1:
+        record[0] = self.text.index.view(self.first + place)
+        return True
 
-    def __getitem__(self, which):
-        chosen = range(self.count)[which]
-        if type(chosen) is not range:
-            return self.line(chosen)
-        if chosen.step != 1:
-            return [self.line(place) for place in chosen]
-        return lines_within(self.text, self.first + <size_t>chosen.start, len(chosen))
+    def part(self, size_t start, size_t count):
+        return lines_within(self.text, self.first + start, count)
 
     def __iter__(self):
         if self.listed is None:
-            self.listed = [self.line(place) for place in range(self.count)]
+            self.listed = [self.record(place) for place in range(self.count)]
         return iter(self.listed)
 
 
@@ -38,11 +34,8 @@ cdef Lines lines_within(IndexedText text, size_t first, size_t count):
 
 
 def lazy_lines(str text not None):
-    if not text.isascii():
-        return text.split("\n")
     cdef IndexedText indexed = IndexedText.__new__(IndexedText)
-    indexed.index.assign(text)
-    return lines_within(indexed, 0, indexed.index.count())
+    return lines_within(indexed, 0, indexed.index.count()) if indexed.index.assign(text) else text.split("\n")
 
 
 def split_lines(str text not None):

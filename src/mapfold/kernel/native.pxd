@@ -12,7 +12,7 @@ from libc.string cimport memchr
 from libcpp.atomic cimport atomic, memory_order_relaxed
 
 from mapfold.kernel.headers cimport (
-    Buffer, Merger, Record, Sampler, Sorter, Span,
+    Buffer, Grouper, Heap, Merger, Record, Sampler, Sorter, Total, Value,
     field_rules, import_datetime, other_key_rules, pickle_dumps, pickle_loads,
 )
 
@@ -82,21 +82,40 @@ cdef inline size_t line_size(const uint8_t* at, const uint8_t* end) noexcept:
 
 cdef class Stream:
     cdef object pull(self)  # Gives the next record, or END.
+    # The same for compiled code, unboxed as far as the stream can. Returns False at the end. If the value is an
+    # object, it is fresh. A stream that runs Python code meanwhile must advance the heap's epoch.
+    cdef bint lend(self, Heap* heap, Value* record) except -1
 
 
 cdef class RecordSource(Stream):
     cdef readonly uint64_t count
-    cdef readonly object current
+    cdef object held  # The record in hand, unless it was lent.
     cdef readonly bint holds_record
     cdef public object on_record
     cdef public int64_t piece
 
     cdef int64_t position(self) except? -1
-    cdef object fetch(self)  # Gives the next record, or END. `pull` calls it, and keeps the fields above.
-    # Shows up to `most` next records, if they are ASCII lines that are not yet objects, and returns how many.
-    # They lie within a PaddedText, with line feeds between them. `skip` then moves past them.
-    cdef Py_ssize_t peek_ascii(self, Span* text, Py_ssize_t most) except -1
-    cdef void skip(self, Py_ssize_t peeked) noexcept
+    # Moves to the next record, or returns False. `pull` and `lend` call these, and keep the fields above.
+    cdef bint advance(self) except -1
+    cdef object record(self)
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1  # False leaves it to `record`.
+
+
+cdef class LentBatch:
+    """Consecutive records that become objects only when they are asked for."""
+
+    cdef Py_ssize_t count
+
+    cdef object record(self, Py_ssize_t place)
+    cdef bint unboxed_record(self, Py_ssize_t place, Heap* heap, Value* record) except -1
+
+
+@cython.final
+cdef class StreamIterator:
+    cdef Stream upstream
+    cdef readonly object failure
+
+    cdef bint lend(self, Heap* heap, Value* record) except -1
 
 
 cdef class Operator(Stream):
@@ -118,6 +137,7 @@ cdef class Sink:
     cdef uint64_t settled_count
     cdef bint flushed_unsettled
     cdef readonly uint64_t count, size
+    cdef uint64_t limit  # The count at which the running `drain` stops.
     cdef readonly bint flushing
 
     cdef int stage(self, record) except -1  # Appends the record's bytes to `staged`.
@@ -134,7 +154,18 @@ cdef inline int count_staged(Sink sink) except -1:
 
 
 cdef class ByteSink(Sink):
-    cdef object write, prepare
+    cdef object write
+    cdef readonly object prepare
+
+
+@cython.final
+cdef class KeptSink(ByteSink):
+    cdef RecordSource origin
+    cdef readonly uint64_t checksum
+    cdef size_t start
+
+    cdef int begin_record(self) except -1  # Its value is appended between these two.
+    cdef void end_record(self) noexcept
 
 
 cdef class Codec:
@@ -151,20 +182,20 @@ cdef class Encoder:
 
 @cython.final
 cdef class PairEncoder(Encoder):
-    cdef Codec keys, values
-    cdef object partitioner, value_order, fan_out
+    cdef readonly Codec keys, values
+    cdef readonly object partitioner, value_order, fan_out
     cdef int tag
     cdef bint is_plain  # Python keys and values, and no function to call.
 
 
 @cython.final
 cdef class OrderEncoder(Encoder):
-    cdef object key
+    cdef readonly object key
     cdef bint reverse
 
 
 cdef class Collector(Sink):
-    cdef Encoder encoder
+    cdef readonly Encoder encoder
     cdef object writer
     cdef Buffer frame
     cdef size_t frame_size
@@ -212,14 +243,84 @@ cdef class GroupSource(RecordSource):
     cdef readonly object failure
     cdef object repeated  # An immutable value that is still to come `repeats` times, before `next_value` is due.
     cdef uint32_t repeats
+    cdef uint64_t walked  # The latest generation whose values have had a loop.
+    cdef bint is_plain  # Python keys and values.
 
     cdef object next_value(self)  # The source's records are keys. This gives the latest key's values, and then END.
+    cdef bint lend_value(self, Heap* heap, Value* value) except -1  # As `Stream.lend`.
+    cdef int add_integers(self, int64_t* total) except -1  # Takes the values that come next, while they add up.
+    cdef int begin_walk(self, uint64_t generation) except -1
+    cdef object lazy_values(self, uint64_t generation)
+
+
+cdef class ValueIterator:
+    cdef GroupSource source
+    cdef uint64_t generation
+
+
+@cython.final
+cdef class HashedGroups(GroupSource):
+    cdef Grouper grouper
+    cdef CombiningCollector collector
+
+
+@cython.final
+cdef class CombiningCollector(Collector):
+    cdef readonly HashedGroups groups
+    cdef public Stream combining_stream
+    cdef readonly object combiner
+    cdef object audit
+    cdef bint skip_single_values, is_combining, has_audited
+    cdef int audits_left[2]  # For groups of several values, and of one.
+    cdef uint32_t partition  # That of the frame being filled.
+    cdef readonly Sink downstream
+    cdef Buffer scratch
+    cdef Total total
+    cdef readonly object combining  # A one-item tuple of the key at which the combiner failed.
+    cdef readonly uint64_t combined_records
+    cdef uint64_t trial_records  # After this many, or at the first spill, it is judged whether combining pays.
+    cdef SortingCollector bypass
+    cdef readonly bint has_given_up
+
+    cdef int spill_groups(self) except -1
+    cdef bint next_to_combine(self) except -1
+    cdef int append(self, const uint8_t* payload, size_t size) except -1
+    cdef bint total_group(self) except -1
+    cpdef take_combined(self, key, record)
+
+
+cdef struct JoinRules:
+    bint build_is_left, match_none
+    bint pairs  # Or else left records come out on their own, as in a semi or anti join.
+    bint left_matched, left_unmatched, right_unmatched
+
+
+cdef struct Joined:
+    Record keyed  # The record whose spelling of the key is reported.
+    const uint8_t* left  # The values, either of which may be null.
+    const uint8_t* right
+
+
+@cython.final
+cdef class Matches(RecordSource):
+    cdef object table
+    cdef JoinRules rules
+    cdef Joined joined
+    cdef Buffer captured
+    cdef const uint8_t* match  # The next one, if any.
+    cdef const uint8_t* matches_end
+    cdef bint is_alone  # The probe record is still to come out, with no partner.
+    cdef size_t key_size
+
+    cdef bint look_up(self, const Buffer* key) noexcept  # Says whether its record leads to any output.
+    cdef int capture(self, const Buffer* key_and_value, size_t key_size) except -1
 
 
 @cython.final
 cdef class MergedGroups(GroupSource):
     cdef Merge merge
-    cdef Buffer group
+    cdef Buffer group  # The key's bytes, and then its spelling.
+    cdef Record keyed  # Points into `group`.
     cdef bint tagged, in_group
     cdef uint64_t group_start, hot_threshold
     cdef readonly uint64_t value_count

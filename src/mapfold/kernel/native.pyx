@@ -15,16 +15,18 @@ from mapfold.kernel.headers cimport *
 from mapfold.kernel import key_rules, misuse, pickling, text_rules
 
 END = object()
+cdef object LENT = object()
 CALLBACKS = (key_rules.encode_other, pickling.dumps, pickling.loads, text_rules.encode_field)
 import_kernel()
 
 include "codecs.pxi"
 include "collectors.pxi"
+include "counts.pxi"
 include "groups.pxi"
 include "joins.pxi"
 include "kept.pxi"
 include "lines.pxi"
 include "process.pxi"
-include "shortcuts.pxi"
 include "sinks.pxi"
 include "streams.pxi"
+include "totals.pxi"

@@ -1,10 +1,8 @@
 // Searches of text, sixteen bytes at a time. The compiler's vector types become SSE2 or NEON, which every
 // supported processor has, so nothing needs choosing at run time.
 //
-// All of these read past the ends of the text, which must therefore lie in a PaddedText.
+// All of these read up to 64 bytes past the end of the text, as a PaddedText or an unboxed string allows.
 #pragma once
-
-#include <vector>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -64,6 +62,7 @@ MAPFOLD_INLINE bool any(Span text, Test test) {
 }
 
 MAPFOLD_INLINE bool is_ascii(Span text) {
+    if (text.size <= 16) return !first_bits(top_bits(load<Bytes>(text.data)), text.size);
     return !any(text, [](Bytes bytes) { return bytes; });
 }
 
@@ -81,73 +80,44 @@ MAPFOLD_INLINE size_t find(Span text, size_t start, Span needle) {
     return text.size;
 }
 
-inline Span lower_ascii(Span text, PaddedText& room) {
-    uint8_t* copy = room.assign(text);
-    for (size_t at = 0; at < text.size; at += 16) {
-        const Bytes bytes = load<Bytes>(copy + at);
-        store(copy + at, bytes | (Bytes(Bytes(bytes - 'A') < 26) & 0x20));
+// The offset of the first byte from `start` on that passes the test, or the text's size.
+template <typename Test>
+MAPFOLD_INLINE size_t find_first(Span text, size_t start, Test test) {
+    for (size_t at = start; at < text.size; at += 16) {
+        if (const uint64_t bits = top_bits(test(load<Bytes>(text.data + at)))) {
+            return std::min(at + size_t(__builtin_ctzll(bits)), text.size);
+        }
     }
-    return {copy, text.size};
+    return text.size;
 }
 
-// Whether UTF-8 has white space outside ASCII. All of that takes two or three bytes.
-inline bool has_wide_space(Span text) {
-    for (const uint8_t* at = text.data; at < text.data + text.size; ++at) {
-        if (*at < 0xc0 || *at >= 0xf0) continue;
-        const Py_UCS4 start = Py_UCS4(*at & 0x1f) << 6 | (at[1] & 0x3f);
-        if (Py_UNICODE_ISSPACE(*at < 0xe0 ? start : start << 6 | (at[2] & 0x3f))) return true;
-    }
-    return false;
+MAPFOLD_INLINE size_t find_byte(Span text, size_t start, uint8_t byte) {
+    return find_first(text, start, [byte](Bytes bytes) { return bytes == byte; });
 }
 
-// The bytes that words are made of.
-class Alphabet {
-   public:
-    // `members` are in ascending order.
-    void assign(Span members) {
-        for (size_t first = 0, end = 1; first < members.size; first = end++) {
-            while (end < members.size && members.data[end] == members.data[end - 1] + 1) ++end;
-            ranges_.push_back({Bytes{} + members.data[first], Bytes{} + uint8_t(end - first - 1)});
+MAPFOLD_INLINE size_t find_below(Span text, uint8_t limit) {
+    return find_first(text, 0, [limit](Bytes bytes) { return bytes < limit; });
+}
+
+// Visits the start and the size of each longest run of bytes that fail the test.
+template <typename Test, typename Visit>
+MAPFOLD_INLINE void each_run_between(Span text, Test test, Visit visit) {
+    size_t begun = SIZE_MAX;  // A run that goes on from an earlier 64 bytes.
+    for (size_t at = 0; at <= text.size; at += 64) {
+        const uint64_t inside = first_bits(~passing(text.data + at, 64, test), text.size - at);
+        const uint64_t after_inside = inside << 1 | (begun != SIZE_MAX);
+        uint64_t starts = inside & ~after_inside, ends = ~inside & after_inside;
+        if (MAPFOLD_RARELY(begun != SIZE_MAX) && ends) {
+            visit(begun, at + size_t(__builtin_ctzll(ends)) - begun);
+            ends &= ends - 1;
+            begun = SIZE_MAX;
         }
-    }
-
-    // Visits each longest run of members, until that returns false. Returns whether it got to the end.
-    template <typename Visit>
-    MAPFOLD_INLINE bool each_word(Span text, Visit visit) const {
-        const uint8_t* begun = nullptr;  // A word that goes on from an earlier 64 bytes.
-        for (size_t at = 0; at <= text.size; at += 64) {
-            const uint8_t* here = text.data + at;
-            const uint64_t inside = first_bits(members_at(here), text.size - at);
-            const uint64_t after_inside = inside << 1 | (begun != nullptr);
-            uint64_t starts = inside & ~after_inside;
-            for (uint64_t ends = ~inside & after_inside; ends; ends &= ends - 1) {
-                if (!begun) {
-                    begun = here + __builtin_ctzll(starts);
-                    starts &= starts - 1;
-                }
-                if (!visit(Span{begun, size_t(here + __builtin_ctzll(ends) - begun)})) return false;
-                begun = nullptr;
-            }
-            if (starts) begun = here + __builtin_ctzll(starts);
+        for (; ends; ends &= ends - 1, starts &= starts - 1) {
+            visit(at + size_t(__builtin_ctzll(starts)), size_t(__builtin_ctzll(ends) - __builtin_ctzll(starts)));
         }
-        return true;
+        if (starts) begun = at + size_t(__builtin_ctzll(starts));
     }
-
-   private:
-    struct Range {
-        Bytes first, width;
-    };
-
-    MAPFOLD_INLINE uint64_t members_at(const uint8_t* from) const {
-        Bytes found[4] = {};
-        for (const Range& range : ranges_) {
-            for (size_t i = 0; i < 4; ++i) found[i] |= Bytes(load<Bytes>(from + 16 * i) - range.first <= range.width);
-        }
-        return top_bits(found[0]) | top_bits(found[1]) << 16 | top_bits(found[2]) << 32 | top_bits(found[3]) << 48;
-    }
-
-    std::vector<Range> ranges_;
-};
+}
 
 }  // namespace scan
 }  // namespace mapfold

@@ -14,7 +14,20 @@ cdef bytes as_block(record):
     return block
 
 
+cdef inline int settle(Sink sink) except -1:
+    """Makes the records so far safe from `retract`."""
+    if sink.staged.size >= sink.batch_size:
+        sink.flush()
+    sink.settled_size = sink.staged.size
+    sink.settled_count = sink.count
+    sink.flushed_unsettled = False
+    return 0
+
+
 cdef class Sink:
+    def __cinit__(self):
+        self.flush_size = 1
+
     cdef int stage(self, record) except -1:
         return 0
 
@@ -39,6 +52,7 @@ cdef class Sink:
         # The commonest job of all is a mapper's plain pairs. Its steps are called directly, so that they are inlined.
         cdef PairEncoder encoder = plain_encoder_of(self) if type(stream) is FlatMap else None
         cdef bint is_direct = encoder is not None
+        self.limit = limit
         while self.count < limit:
             record = next_output(<FlatMap>stream) if is_direct else stream.pull()
             if record is END:
@@ -51,13 +65,6 @@ cdef class Sink:
 
     def hold_up_to(self, size_t size):
         self.flush_size = self.batch_size + size
-
-    def settle(self):
-        if self.staged.size >= self.batch_size:
-            self.flush()
-        self.settled_size = self.staged.size
-        self.settled_count = self.count
-        self.flushed_unsettled = False
 
     def retract(self):
         if self.flushed_unsettled:

@@ -46,6 +46,13 @@ cdef class Stream:
     cdef object pull(self):
         raise NotImplementedError
 
+    cdef bint lend(self, Heap* heap, Value* record) except -1:
+        heap.epoch += 1
+        pulled = self.pull()
+        if pulled is not END:
+            record[0] = heap.share(pulled)
+        return pulled is not END
+
     def abandon_record(self):
         pass
 
@@ -65,77 +72,123 @@ cdef class RecordSource(Stream):
     def offset(self):
         return None if self.position() < 0 else self.position()
 
-    cdef object fetch(self):
+    @property
+    def current(self):
+        return self.record() if self.held is LENT else self.held
+
+    cdef bint advance(self) except -1:
         raise NotImplementedError
 
-    cdef Py_ssize_t peek_ascii(self, Span* text, Py_ssize_t most) except -1:
-        return 0
+    cdef object record(self):
+        raise NotImplementedError
 
-    cdef void skip(self, Py_ssize_t peeked) noexcept:
-        pass
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1:
+        return False
 
     cdef object pull(self):
         self.holds_record = False
-        record = self.fetch()
-        if record is END:
+        if not self.advance():
             return END
+        self.held = self.record()
         self.count += 1
-        self.current = record
         self.holds_record = True
         if self.on_record is not None:
-            self.on_record()
-        return record
+            announce(self.on_record)
+        return self.held
+
+    cdef bint lend(self, Heap* heap, Value* record) except -1:
+        self.holds_record = False
+        if not self.advance():
+            heap.epoch += 1
+            return False
+        if not self.unboxed_record(heap, record):
+            heap.epoch += 1
+            self.held = self.record()
+            record[0] = heap.share(self.held)
+        elif self.held is not LENT:
+            self.held = LENT
+        self.count += 1
+        self.holds_record = True
+        if self.on_record is not None:
+            heap.epoch += announce(self.on_record)
+        return True
+
+
+cdef class LentBatch:
+    cdef object record(self, Py_ssize_t place):
+        raise NotImplementedError
+
+    cdef bint unboxed_record(self, Py_ssize_t place, Heap* heap, Value* record) except -1:
+        return False
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, which):
+        chosen = range(self.count)[which]
+        if type(chosen) is not range:
+            return self.record(chosen)
+        return self.part(chosen.start, len(chosen)) if chosen.step == 1 else [self.record(place) for place in chosen]
+
+    def __iter__(self):
+        return iter([self.record(place) for place in range(self.count)])
 
 
 @cython.final
 cdef class BatchSource(RecordSource):
     cdef object batches
     cdef list batch
-    cdef Lines lines  # In place of the batch.
-    cdef Py_ssize_t taken
+    cdef LentBatch lent  # In place of the batch.
+    cdef Py_ssize_t taken, size
     cdef public object positions
 
     def __init__(self, batches):
         self.batches = iter(batches)
-        self.batch = []
 
     cdef int64_t position(self) except? -1:
         return self.positions[self.taken - 1] if self.holds_record and self.positions is not None else -1
 
-    cdef object fetch(self):
-        while self.taken >= (len(self.batch) if self.lines is None else self.lines.count):
+    cdef bint advance(self) except -1:
+        while self.taken >= self.size:
             PyErr_CheckSignals()
             batch = next(self.batches, None)
             if batch is None:
-                return END
-            self.lines, self.batch = (batch, None) if type(batch) is Lines else (None, as_list(batch))
-            self.taken = 0
+                return False
+            self.lent, self.batch = (batch, None) if isinstance(batch, LentBatch) else (None, as_list(batch))
+            self.taken, self.size = 0, len(batch if self.batch is None else self.batch)
         self.taken += 1
-        return self.batch[self.taken - 1] if self.lines is None else self.lines.line(self.taken - 1)
+        return True
 
-    cdef Py_ssize_t peek_ascii(self, Span* text, Py_ssize_t most) except -1:
-        cdef Py_ssize_t peeked = 0 if self.lines is None else min(most, self.lines.count - self.taken)
-        if peeked:
-            text[0] = self.lines.text.index.span(self.lines.first + self.taken, peeked)
-        return peeked
+    @cython.boundscheck(True)
+    cdef object record(self):
+        return self.batch[self.taken - 1] if self.lent is None else self.lent.record(self.taken - 1)
 
-    cdef void skip(self, Py_ssize_t peeked) noexcept:
-        self.taken += peeked
+    cdef bint unboxed_record(self, Heap* heap, Value* record) except -1:
+        heap.epoch += self.taken == 1  # The reader has run.
+        if self.lent is not None:
+            heap.pin_batch(self.lent)
+            return self.lent.unboxed_record(self.taken - 1, heap, record)
+        record[0] = heap.share(self.record())
+        return True
 
 
 @cython.final
 cdef class ResultSource(RecordSource):
-    cdef object function, arguments, results
+    cdef object function, arguments, results, latest
 
     def __init__(self, function, *arguments):
         self.function = function
         self.arguments = arguments
 
-    cdef object fetch(self):
+    cdef bint advance(self) except -1:
         if self.results is None:
             mark_user_code(True)
             self.results = iterate_result(self.function(*self.arguments), self.function, False)
-        return next_result(self.results, <PyObject*>self.function)
+        self.latest = next_result(self.results, <PyObject*>self.function)
+        return self.latest is not END
+
+    cdef object record(self):
+        return self.latest
 
 
 cdef class Operator(Stream):
@@ -199,9 +252,6 @@ cdef inline bint begin_next(FlatMap step) except -1:
 
 @cython.final
 cdef class StreamIterator:
-    cdef Stream upstream
-    cdef readonly object failure
-
     def __init__(self, Stream upstream not None):
         self.upstream = upstream
 
@@ -221,3 +271,20 @@ cdef class StreamIterator:
         if record is END:
             raise StopIteration
         return record
+
+    cdef bint lend(self, Heap* heap, Value* record) except -1:
+        cdef bint found = False
+        if self.failure is None:
+            mark_user_code(False)
+            try:
+                found = self.upstream.lend(heap, record)
+            except BaseException as error:
+                self.failure = error
+        if self.failure is not None:
+            raise misuse.UpstreamFailed from self.failure
+        mark_user_code(True)
+        return found
+
+
+def iterate_records(result, function, bint none_is_empty):
+    return iterate_result(result, function, none_is_empty)

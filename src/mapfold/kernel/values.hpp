@@ -141,18 +141,6 @@ MAPFOLD_INLINE void append(Buffer& out, PyObject* value) {
     }
 }
 
-// Whether sharing the object is as good as copying it. May say no when unsure.
-inline bool is_immutable(PyObject* value, int depth) {
-    if (!PyTuple_CheckExact(value)) {
-        return PyUnicode_CheckExact(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
-               value == Py_None || PyBool_Check(value) || PyBytes_CheckExact(value) || PyDate_CheckExact(value);
-    }
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); ++i) {
-        if (depth == 4 || !is_immutable(PyTuple_GET_ITEM(value, i), depth + 1)) return false;
-    }
-    return true;
-}
-
 inline PyObject* decode_uncommon(uint8_t tag, const uint8_t*& from);
 
 // Returns a new reference.

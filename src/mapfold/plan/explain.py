@@ -12,12 +12,16 @@ from mapfold.support.sizes import format_size
 from mapfold.support.terminal import printable
 
 
-def explain(plan: Plan) -> str:
+def explain(plan: Plan, compiles: bool) -> str:
     lines = []
     for stage in plan.stages:
         lines.append(f"Stage {stage.id} ({stage.program.phase}, {stage.tasks} task{'s' * (stage.tasks != 1)})")
         lines += [f"  {action}" for action in stage_actions(stage)]
         lines += [f"  * {note}" for note in stage.notes]
+        if compiles and not stage.is_adopted:
+            from mapfold.plan.compilations import compilations
+
+            lines += [f"  + {found.describe()}" for found in compilations(stage.program)]
     if plan.rest:
         lines.append(plan.rest)
     return printable("\n".join(lines))

@@ -8,7 +8,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from mapfold.compiler.shortcuts import pair_program
 from mapfold.kernel import native
 from mapfold.plan.program import Joining, Step
 
@@ -48,14 +47,12 @@ def _best(count: int, ranked: Iterator[tuple[bytes, Any]]) -> Iterable[Any]:
 
 def probe_step(table: Any, joining: Joining, feeders: str) -> Step:
     """The step that joins pairs with a broadcast JoinTable, which is None in a plan that is only explained."""
-    return Step("stream", partial(_probe, table, joining), f"{joining.how} join with a table of {feeders}")
+    return Step("probe", partial(_matches, table, joining), f"{joining.how} join with a table of {feeders}")
 
 
-def _probe(table: Any, joining: Joining, stream: native.Stream) -> native.Stream:
+def _matches(table: Any, joining: Joining, _: None) -> native.Matches:
     assert table is not None
-    probe = native.Probe(stream, table.read_with(native.JoinTable), *joining)
-    probe.take_shortcut(pair_program)
-    return probe
+    return native.Matches(table.read_with(native.JoinTable), *joining)
 
 
 def survey_step(aggregator: Any) -> Step:

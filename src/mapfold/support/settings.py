@@ -35,6 +35,7 @@ class Settings(NamedTuple):
     resume: bool
     reuse_unchecked: bool
     debug: bool
+    compile: bool
     redact: bool
     reports: tuple[Path, ...]
     broadcast_size: int

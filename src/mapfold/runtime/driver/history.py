@@ -8,6 +8,7 @@ from mapfold.plan.explain import stage_actions
 from mapfold.plan.stages import Plan, PlannedStage
 from mapfold.runtime.backends.base import TaskId
 from mapfold.runtime.driver.ledger import Ledger
+from mapfold.support.compilation import added_up
 from mapfold.support.errors import JobError
 from mapfold.support.settings import Settings
 from mapfold.support.version import VERSION
@@ -52,6 +53,7 @@ def _stage(stage: PlannedStage, ledger: Ledger) -> dict[str, Any]:
         "feeders": stage.feeders,
         "actions": stage_actions(stage),
         "notes": list(stage.notes),
+        "functions": [found._asdict() for found in added_up(each for result in results.values() for each in result.compilations)],
         "estimated_bytes": stage.size,
         "bytes_in": sum(
             result.counters.get(f"{phase}.bytes_in", 0) for result in results.values() for phase in _PHASES

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mapfold.formats.files import FilePiece
+from mapfold.compiler.links import is_observed
 from mapfold.plan import logical, requests
 from mapfold.plan.branches import Branch, StageGroup, kept
 from mapfold.plan.builder import PlanOptions
@@ -298,6 +299,7 @@ class Job(Driver):
             staging=[output.staging for output in self._outputs],
             redact=settings.redact,
             records=can_resume or self.records_dependencies,
+            compiles=settings.compile and not is_observed(),
         )
         session = backend.open(base.JobSpec(options, workspace.path, settings.files), self.ledger)
         self._cleanup.callback(session.close)

@@ -9,6 +9,7 @@ from mapfold.runtime.report.markup import Markup, document, duration, meter, not
 from mapfold.runtime.report.skew import skew
 from mapfold.runtime.report.timeline import timeline
 from mapfold.runtime.task.counters import BUILT_IN
+from mapfold.support.compilation import Compilation
 from mapfold.support.sizes import amount, format_size
 
 Stage = dict[str, Any]
@@ -72,6 +73,7 @@ def _stage_card(stage: Stage) -> Markup:
         tag("h3", stage_label(stage["id"]), tag("small", tasks)),
         tag("ol", *(tag("li", action) for action in stage["actions"])),
         *map(note, stage["notes"]),
+        *(note(Compilation(**found).describe()) for found in stage.get("functions", ())),
         note(f"Records: {', '.join(flow)}" if stage["tasks"] else "No task finished"),
         note("Size: {} estimated, {} in, {} out".format(*map(format_size, sizes))),
     )

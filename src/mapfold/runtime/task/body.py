@@ -127,6 +127,7 @@ class Task:
             hottest=[key for source in tree.inputs for key in source.hottest()],
             records=output.sink.count,
             size=output.sink.size,
+            compilations=tree.compiler.compilations() if tree.compiler else (),
         )
         result = output.finish(result)._replace(counters={**self._counters(), f"{program.phase}.tasks": 1})
         if recorder is None:
@@ -156,9 +157,11 @@ class Task:
             if inspect.isgenerator(started):
                 raise RecordError("setup() cannot yield records; only teardown() can")
             self._during = None
+        if tree.compiler and isinstance(output.sink, native.CombiningCollector):
+            tree.compiler.combine(output.sink)
         for number, self._input in parts:
             output.begin(number, self._input)
-            tree.connect(self._input, program.steps, output.sink, whole=output.limit is None).run(output.limit)
+            tree.connect(self._input, program.steps, output.sink).run(output.limit)
             if error := self._input.read_failure():
                 raise error
         if teardown:

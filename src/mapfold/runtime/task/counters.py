@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import operator
-import os
-import threading
 from typing import SupportsIndex
 
+from mapfold.kernel.native import add_count
 from mapfold.runtime.task import context as running
 from mapfold.support.errors import UsageError
 
@@ -52,10 +51,6 @@ BUILT_IN = {
     "tasks.resumed": "Tasks taken over from an earlier run",
 }
 
-# Held to change a task's counts, since user code may count from many threads. A signal handler may count too.
-counting = threading.RLock()
-os.register_at_fork(after_in_child=counting._at_fork_reinit)  # type: ignore[attr-defined]
-
 
 class Counter:
     """A named total. Each task adds to it once, however often the task runs."""
@@ -72,9 +67,7 @@ class Counter:
         if type(amount) is not int:
             amount = _whole(amount)
         if task := running.task:
-            with counting:
-                counts = task.counts
-                counts[self.name] = counts.get(self.name, 0) + amount
+            add_count(task.counts, self.name, amount)
 
 
 def _whole(amount: SupportsIndex) -> int:

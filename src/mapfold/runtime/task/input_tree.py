@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from mapfold.compiler.links import is_observed
 from mapfold.formats.base import Split
 from mapfold.formats.output import LineFormat
 from mapfold.kernel import native
@@ -25,6 +26,9 @@ from mapfold.runtime.task.merge_inputs import MergeInput, Runs
 from mapfold.runtime.task.messages import Failure, TaskSpec
 from mapfold.runtime.task.pipeline import Pipeline
 from mapfold.support.sizes import KB
+
+if TYPE_CHECKING:
+    from mapfold.runtime.task.compiling import TaskCompiler
 
 _SORTED_HERE = -2  # As a block's producer.
 _RECORDS_AT_ONCE = 256
@@ -76,6 +80,11 @@ class InputTree:
         self._cleanup = cleanup
         self._settled_counts: dict[str, int] = {}
         self._files_skipped = 0
+        self.compiler: TaskCompiler | None = None
+        if spec.options.compiles and not is_observed():
+            from mapfold.runtime.task import compiling
+
+            self.compiler = compiling.TaskCompiler(cleanup)
         self._crash_file: int | None = None
         if spec.crash_file:
             self._crash_file = os.open(spec.crash_file, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -85,13 +94,13 @@ class InputTree:
         firsts = [sum(map(len, splits[:index])) for index in range(len(splits))]
         return self._input(reading, zip(splits, firsts, strict=True), enumerate(feeds))
 
-    def connect(self, source: Input, steps: Sequence[Step], sink: native.Sink, whole: bool = False) -> Pipeline:
+    def connect(self, source: Input, steps: Sequence[Step], sink: native.Sink) -> Pipeline:
         stream = source.open()
         if self._crash_file is not None:
             source.source.on_record = partial(_note_record, self._crash_file, source, self._spec.options.redact)
         skip = partial(self._skip_record, source) if self._spec.options.max_bad_records else None
-        pipeline = Pipeline(self._context, self._shares.hold, self._none_is_empty, skip, self._settled_counts)
-        pipeline.connect(source.source, stream, steps, sink, whole)
+        pipeline = Pipeline(self._context, self._shares.hold, self._none_is_empty, skip, self._settled_counts, self.compiler)
+        pipeline.connect(source.source, stream, source.reducer, steps, sink)
         return pipeline
 
     def counters(self) -> Counter[str]:
@@ -135,7 +144,7 @@ class InputTree:
         shares, compress = self._shares, self._spec.compress
         shuffled = sum(sizes) if sizes else None
         return MergeInput(
-            reading, sides, shuffled, next(self._paths), shares.merge, shares.frame, compress, self._none_is_empty
+            reading, sides, shuffled, next(self._paths), shares.merge, shares.frame, compress
         )
 
     def _runs_of(self, side: InTask, source: Input) -> Runs:

@@ -28,6 +28,7 @@ class TaskError(Exception):
 
 class Input(ABC):
     source: native.RecordSource
+    reducer: Any = None  # If the source gives groups: what is to be called for each.
     size = 0
     bytes_read = 0
     paths: Sequence[str | None] = ()  # Of the pieces that `source.piece` counts.

@@ -36,7 +36,6 @@ class MergeInput(Input):
         memory: int,
         frame_size: int,
         compress: bool,
-        none_is_empty: bool,
     ) -> None:
         """`shuffled_bytes` is None if no side is a shuffle. `path` starts the names of scratch files."""
         self.size = shuffled_bytes or 0
@@ -46,7 +45,6 @@ class MergeInput(Input):
         self._shuffled_bytes = shuffled_bytes
         self._memory = memory // 2 if isinstance(reading, ReadJoined) else memory
         self._frame_size = frame_size
-        self._none_is_empty = none_is_empty
         self._merge = BoundedMerge(self._memory, frame_size, path, compress, self.count_read)
         self._overflow = _Overflow(f"{path}.held")
         self._groups: native.MergedGroups | None = None
@@ -66,7 +64,7 @@ class MergeInput(Input):
                 self.source = self._groups = native.MergedGroups(merged, *codecs, tagged=grouping.tagged)
                 if grouping.values is native.PythonValues and (total := kernel_total(reducer, Fold.finish)):
                     return native.Totals(self._groups, reducer, total)
-                return native.Reduce(self._groups, reducer, self._none_is_empty)
+                self.reducer = reducer
             case ReadJoined(joining):
                 # The buffer grows by half, and is copied on its way to disk.
                 self.source = native.JoinedPairs(merged, *joining, max(1, self._memory // 3), self._overflow)

@@ -11,6 +11,7 @@ from mapfold.runtime.shuffle.run_file import RunFile
 from mapfold.runtime.task.code.modules import ModuleStamp
 from mapfold.runtime.task.dependencies.versions import Dependency
 from mapfold.storage.commit.base import Part
+from mapfold.support.compilation import Compilation
 
 
 class JobOptions(NamedTuple):
@@ -25,6 +26,7 @@ class JobOptions(NamedTuple):
     staging: Sequence[str]  # For each output.
     redact: bool = False
     records: bool = False  # The tasks note their dependencies, because their work may be reused.
+    compiles: bool = True
 
 
 class TaskSpec(NamedTuple):
@@ -98,6 +100,7 @@ class TaskResult(NamedTuple):
     parts: Sequence[Part] = ()
     modules: Sequence[ModuleStamp] = ()  # The user's own, that the worker had imported.
     dependencies: Sequence[Dependency] = ()
+    compilations: Sequence[Compilation] = ()
 
     @property
     def digest(self) -> int:

@@ -7,14 +7,16 @@ everything that one source record led to can be undone: its output is retracted 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from mapfold.compiler.shortcuts import with_shortcut
+from mapfold.compiler.links import Link
 from mapfold.kernel import native
 from mapfold.kernel.misuse import UpstreamFailed
 from mapfold.plan.program import Step
 from mapfold.runtime.task.context import Context
-from mapfold.runtime.task.counters import counting
+
+if TYPE_CHECKING:
+    from mapfold.runtime.task.compiling import TaskCompiler
 
 _END = object()
 
@@ -29,7 +31,9 @@ class Pipeline:
         none_is_empty: bool,
         skip: Callable[[Exception, native.RecordSource, bool], None] | None,
         settled_counts: dict[str, int],
+        compiler: TaskCompiler | None,
     ) -> None:
+        self._compiler = compiler
         self._context = context
         self._hold_size = hold_size
         self._none_is_empty = none_is_empty
@@ -38,29 +42,30 @@ class Pipeline:
         self._settled_counts = settled_counts
 
     def connect(
-        self, source: native.RecordSource, stream: native.Stream, steps: Sequence[Step], sink: native.Sink, whole: bool
+        self, source: native.RecordSource, stream: native.Stream, reducer: Any, steps: Sequence[Step], sink: native.Sink
     ) -> None:
-        """Builds the chain. `whole` promises a run with no limit, so that records may reach the sink in bulk."""
-        multiplies = stream is not source
-        for kind, function, *_ in with_shortcut(steps, sink) if whole else steps:
-            if kind == "map":
-                stream = native.Map(stream, function)
-            elif kind == "filter":
-                stream = native.Filter(stream, function)
-            elif kind == "flat_map":
-                stream, multiplies = native.FlatMap(stream, function, self._none_is_empty), True
-            elif kind == "stream":
-                stream, multiplies = function(stream), True
-            else:
+        """Builds the chain. With a reducer, the stream is a source of groups."""
+        multiplies = stream is not source or reducer is not None
+        links = [Link("reduce", reducer, self._none_is_empty)] if reducer is not None else []
+        for kind, function, *_ in steps:
+            if kind == "stream":
+                stream, links = function(self._linked(stream, links)), []
+            elif kind == "map_partitions":
+                stream = self._linked(stream, links)
                 if self._skip:
                     stream = native.BatchSource(self._good_records(source, stream, multiplies))
                 self._feeds.append(native.StreamIterator(stream))
-                source = stream = native.ResultSource(function, self._feeds[-1])
-                multiplies = False
+                stream, links = native.BatchSource([self._feeds[-1:]]), [Link("flat_map", function)]
+                if self._skip:
+                    source = stream = native.ResultSource(_records_of, self._linked(stream, links))
+                    links = []
+            else:
+                links.append(Link(kind, function(None) if kind == "probe" else function, self._none_is_empty))
+            multiplies = kind != "map_partitions" and (multiplies or kind not in ("map", "filter"))
         if self._skip:
             sink.hold_up_to(self._hold_size)
-            self._on_each_record(source, sink.settle)
-        self._source, self._stream, self._sink = source, stream, sink
+            self._settle_at_each_record(source, sink)
+        self._source, self._stream, self._sink = source, self._linked(stream, links, sink), sink
 
     def run(self, limit: int | None) -> None:
         """Runs to the end, or until the sink has had `limit` records in all. Another call goes on from there."""
@@ -72,11 +77,18 @@ class Pipeline:
         self._raise_upstream_failure()
 
     def settle_counts(self) -> None:
-        if counts := self._context.counts:
-            with counting:
-                for name, amount in counts.items():
-                    self._settled_counts[name] = self._settled_counts.get(name, 0) + amount
-                counts.clear()
+        native.settle_counts(self._context.counts, self._settled_counts)
+
+    def _linked(self, upstream: native.Stream, links: Sequence[Link], sink: native.Sink | None = None) -> native.Stream:
+        stream: Any = upstream
+        for kind, function, none_is_empty in links:
+            if kind in ("flat_map", "reduce"):
+                stream = (native.FlatMap if kind == "flat_map" else native.Reduce)(stream, function, none_is_empty)
+            else:
+                stream = {"map": native.Map, "filter": native.Filter, "probe": native.Probe}[kind](stream, function)
+        # With no steps, only what a source lends is worth compiling.
+        has_gain = links or (sink is not None and isinstance(upstream, native.RecordSource))
+        return self._compiler.stream(upstream, links, sink, stream) if self._compiler and has_gain else cast(native.Stream, stream)
 
     def _raise_upstream_failure(self) -> None:
         """Raises the first failure, which is the cause whatever the functions after it made of it."""
@@ -102,7 +114,7 @@ class Pipeline:
         # Output is captured if there can be more of it, as the generator resumes before anything has seen it.
         held = native.ValueSink(frames.append, 1)
         held.hold_up_to(self._hold_size)
-        self._on_each_record(source, held.settle)
+        self._settle_at_each_record(source, held)
         path = self._context.input_path
         while True:
             try:
@@ -133,16 +145,8 @@ class Pipeline:
         self.settle_counts()
         context.counts, context.input_path = ahead
 
-    def _on_each_record(self, source: native.RecordSource, settle: Callable[[], None]) -> None:
-        earlier = source.on_record
-
-        def on_record() -> None:
-            settle()
-            self.settle_counts()
-            if earlier:
-                earlier()
-
-        source.on_record = on_record
+    def _settle_at_each_record(self, source: native.RecordSource, sink: native.Sink) -> None:
+        source.on_record = native.Checkpoint(sink, self._context, self._settled_counts, source.on_record)
 
     def _undo(
         self, error: Exception, source: native.RecordSource, stream: native.Stream, retract: Callable[[], bool]
@@ -150,5 +154,10 @@ class Pipeline:
         if self._skip is None or not source.holds_record:
             raise error
         self._skip(error, source, retract())
-        self._context.counts.clear()
         stream.abandon_record()
+        self._context.counts.clear()
+
+
+def _records_of(stream: native.Stream) -> Iterator[Any]:
+    while (record := stream.next_or(_END)) is not _END:
+        yield record

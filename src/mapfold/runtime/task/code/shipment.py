@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import linecache
 import marshal
 import pickle
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from mapfold.compiler.sent_sources import load_code
 from mapfold.kernel.misuse import function_name, type_name
 from mapfold.kernel.pickling import CACHED_FUNCTION, CodePickler, dumps, name_class
 from mapfold.plan.program import Program
@@ -21,13 +23,22 @@ from mapfold.support.errors import UsageError
 class Shipment:
     """One job's pickles, with the by-value classes and the broadcast values that they refer to."""
 
-    def __init__(self) -> None:
+    def __init__(self, sends_sources: bool = False) -> None:
+        self._sends_sources = sends_sources
+        self._sources: dict[str, str] = {}
         self.classes: dict[str, type] = {}
         self.broadcasts: dict[str, bytes | None] = {}  # Those met since the driver last emptied it.
         self.finder = StateFinder()
         self.imported: dict[
             int, Any
         ] = {}  # Classes and plain functions that travel by name, which is slow to find out.
+
+    def source_of(self, path: str) -> str:
+        """One object for each file or cell, so that a pickle holds it once. It is for the compiler."""
+        if self._sends_sources and path not in self._sources:
+            linecache.checkcache(path)
+            self._sources[path] = "".join(linecache.getlines(path))
+        return self._sources.get(path, "")
 
     def pack_data(self, data: Any) -> bytes:
         pickler = _Pickler(self)
@@ -66,7 +77,7 @@ class _Pickler(CodePickler):
         if id(value) in self._shipment.imported:
             return NotImplemented
         if isinstance(value, CodeType):  # cloudpickle drops the file name, which a traceback needs.
-            return marshal.loads, (marshal.dumps(value),)
+            return load_code, (marshal.dumps(value), self._shipment.source_of(value.co_filename))
         if isinstance(value, Broadcast):
             self._shipment.broadcasts[value.identity] = value.pickled or self._shipment.broadcasts.get(value.identity)
             return Broadcast, (value.identity, None, value.classes)

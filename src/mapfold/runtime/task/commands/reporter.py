@@ -8,8 +8,8 @@ import time
 from collections import deque
 from typing import NamedTuple
 
+from mapfold.kernel.native import add_count
 from mapfold.runtime.task.context import context
-from mapfold.runtime.task.counters import counting
 from mapfold.support.sizes import KB
 from mapfold.support.terminal import printable
 
@@ -57,9 +57,8 @@ class Reporter:
         line = printable(raw.rstrip(b"\r").decode(errors="backslashreplace"))
         if line.startswith(self._counter_mark):
             if match := _COUNTER.fullmatch(line, len(self._counter_mark)):
-                name, counts = self._counter_prefix + match[1] + SEPARATOR + match[2], self._context.counts
-                with counting:
-                    counts[name] = counts.get(name, 0) + int(match[3])
+                name = self._counter_prefix + match[1] + SEPARATOR + match[2]
+                add_count(self._context.counts, name, int(match[3]))
             else:
                 print(f"mapfold: not counted, as it is not GROUP,NAME,INTEGER: {line}", file=self._log)
         elif line.startswith(self._status_mark):

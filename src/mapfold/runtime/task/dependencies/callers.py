@@ -23,6 +23,7 @@ _RUNNERS = (
     "formats/database/",
 )
 _NOT_RUNNERS = (
+    "compiler/sources",
     "runtime/task/commands/pipes",
     "runtime/task/commands/command",
     "runtime/task/commands/reporter",

@@ -1,0 +1,67 @@
+"""Iterators of `itertools`, written as generators so that a loop over one can be compiled.
+
+Each applies only to arguments that are tuples, lists or text, for which the real one has nothing to refuse.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from mapfold.compiler import calls
+from mapfold.compiler.builder import Builder, kept
+from mapfold.compiler.code import Constant, Label, Operand
+from mapfold.compiler.functions import Body
+
+
+def _chain(first: Iterable[Any], second: Iterable[Any], third: Iterable[Any] = ()) -> Iterator[Any]:
+    for items in (first, second, third):
+        for item in items:  # noqa: UP028  `yield from` would close what it takes from.
+            yield item
+
+
+def _pairwise(items: Iterable[Any]) -> Iterator[Any]:
+    is_first, earlier = True, None
+    for item in items:
+        if not is_first:
+            yield earlier, item
+        is_first, earlier = False, item
+
+
+def _product(first: Iterable[Any], second: Iterable[Any]) -> Iterator[Any]:
+    lefts, rights = list(first), list(second)
+    for left in lefts:
+        for right in rights:
+            yield left, right
+
+
+def _pairs(items: Iterable[Any], size: int) -> Iterator[Any]:
+    pool = list(items)
+    for first in range(len(pool)):
+        for second in range(first + 1, len(pool)):
+            yield pool[first], pool[second]
+
+
+_MODELS = {itertools.chain: _chain, itertools.pairwise: _pairwise, itertools.product: _product, itertools.combinations: _pairs}
+
+
+def model_of(hint: Any) -> Any:
+    return next((model for real, model in _MODELS.items() if hint is real), None)
+
+
+def target_of(
+    builder: Builder, body: Body, callee: Operand, hint: Any, positional: Sequence[Operand], named: calls.Named
+) -> calls.Target | None:
+    iterables = positional[:1] if hint is itertools.combinations else positional
+    if hint is itertools.combinations and not all(isinstance(size, Constant) and repr(size.hint) == "2" for size in positional[1:]):
+        return None
+    if named or (arguments := body.bind(builder, positional, {})) is None:
+        return None
+
+    def guard(other: Label) -> None:
+        builder.emit("jump_unless_is", callee, Constant(hint), to=other)
+        for each in iterables:
+            builder.emit("jump_unless_plain_iterable", kept(each), to=other)
+
+    return calls.Target(body, arguments, guard)

@@ -1,0 +1,207 @@
+// Looks keys up in dictionaries and sets, whether they are unboxed or Python's own.
+#pragma once
+
+#include "strings.hpp"
+
+namespace mapfold::vm {
+
+// The value as a key, like `as_key`, but taking Python's own tuples too.
+inline Value key_from_tuple(Heap& heap, Value value, int depth = 0) {
+    if (const Value key = as_key(heap, value)) return key;
+    const Items items(value);
+    if (type_of(value) != &PyTuple_Type || depth == 2) return {};
+    const Value key = heap.sequence(Kind::kTuple, items.size, items.size);
+    for (size_t i = 0; i < items.size; ++i) {
+        if (!(key.sequence().items[i] = key_from_tuple(heap, items.at(heap, i), depth + 1))) return {};
+    }
+    return as_key(heap, key);
+}
+
+MAPFOLD_INLINE Value key_from(Heap& heap, Value value) {
+    return value.is(Kind::kText) || value.is(Kind::kInt) ? value : key_from_tuple(heap, value);
+}
+
+// Whether the value can be hashed and compared without running Python code or failing.
+inline bool hashes_plainly(Heap& heap, Value value, int depth = 0) {
+    if (value.kind() < Kind::kTuple) return true;
+    if (const Items items(value); items.kind == Kind::kTuple && depth < 4) {
+        for (size_t i = 0; i < items.size; ++i) {
+            if (!hashes_plainly(heap, items.at(heap, i), depth + 1)) return false;
+        }
+        return true;
+    }
+    return value.is(Kind::kObject) && is_inert(value.object());
+}
+
+// An unboxed copy of a long-lived table, such as a global set of stop words, in which a key needs no object.
+// It is made once the lookups since the table could last have changed outnumber its keys.
+class Mirror : public Cache {
+   public:
+    // Its values are the dictionary's own objects, borrowed. Null if there is no copy.
+    MAPFOLD_INLINE Table* of(const Heap& machine_heap, PyObject* original) {
+        if (MAPFOLD_RARELY(original != original_ || (machine_heap.epoch != epoch_ && !PyFrozenSet_CheckExact(original)))) {
+            original_ = original;
+            epoch_ = machine_heap.epoch;
+            table_ = nullptr;
+            const Py_ssize_t size = PyDict_Check(original) ? PyDict_GET_SIZE(original) : PySet_GET_SIZE(original);
+            lookups_left_ = size > kMostKeys ? -1 : 2 * size + 8;
+        }
+        if (MAPFOLD_RARELY(!table_) && !--lookups_left_) copy();
+        return table_;
+    }
+    Heap heap;
+
+   private:
+    static constexpr Py_ssize_t kMostKeys = 20000;  // A copy is outside the memory budget.
+
+    void copy() {
+        heap.clear();
+        Table& table = heap.table(Kind::kDict, 0).table();
+        const Owned keys(PyObject_GetIter(original_));
+        PyObject* value = nullptr;
+        for (Py_ssize_t position = 0; PyObject* next = PyIter_Next(keys.get());) {
+            const Owned original_key(next);
+            const Value key = key_from(heap, heap.unbox(next));
+            if (!key) return;
+            if (PyDict_Check(original_)) PyDict_Next(original_, &position, nullptr, &value);
+            insert(heap, table, nullptr, key, pointer(Kind::kObject, value));
+        }
+        table_ = &table;
+    }
+
+    PyObject* original_ = nullptr;
+    Table* table_ = nullptr;
+    uint64_t epoch_ = 0;
+    Py_ssize_t lookups_left_ = 0;
+};
+
+struct Lookup {
+    bool is_answered = false;
+    Value value;  // Absent if the key is missing. For a set, None if it is not.
+};
+
+inline Lookup look_up_in_object(Heap& heap, Instruction& step, Value container, Value key) {
+    PyObject* object = object_in(container);
+    const bool is_dict = dict_in(container);
+    if (!is_dict && !(object && PyAnySet_CheckExact(object))) return {};
+    if (container.head & kLasting) {
+        Mirror& mirror = step.cache_as<Mirror>();
+        Table* table = mirror.of(heap, object);
+        if (const Value plain = table ? key_from(heap, key) : Value{}) {
+            const Item* item = find(mirror.heap, *table, plain);
+            return {true, !item ? Value{} : is_dict ? heap.unbox(item->value.object()) : none()};
+        }
+    }
+    if (!hashes_plainly(heap, key)) return {};
+    const Owned boxed(box(heap, key));
+    PyObject* found = is_dict ? PyDict_GetItemWithError(object, boxed.get()) : PySet_Contains(object, boxed.get()) > 0 ? Py_None : nullptr;
+    if (!found && PyErr_Occurred()) throw PythonError();
+    return {true, found ? heap.unbox(found) : Value{}};
+}
+
+// Records of one shape have a key in the same place, so that place is tried first.
+MAPFOLD_INLINE Lookup look_up(Heap& heap, Instruction& step, Value container, Value key) {
+    if (!container.is_table() || container.table().box) return look_up_in_object(heap, step, container, key);
+    Table& table = container.table();
+    if (!(key = key_from(heap, key))) return {};
+    if (!(key.head & kLasting)) {
+        const Item* item = find(heap, table, key);
+        return {true, item ? item->value : Value{}};
+    }
+    const Item* item = table.items + step.number;
+    if (MAPFOLD_RARELY(uint32_t(step.number) >= table.size || !same_key(key, item->key))) {
+        if (!(item = find(heap, table, key))) return {true, {}};
+        step.number = int32_t(item - table.items);
+    }
+    return {true, item->value};
+}
+
+MAPFOLD_INLINE bool is_dict(Value value) { return value.is(Kind::kDict) || dict_in(value); }
+
+MAPFOLD_INLINE Value call_get(Heap& heap, Instruction& step) {
+    const Lookup found = is_dict(*step.a) ? look_up(heap, step, *step.a, *step.b) : Lookup{};
+    return !found.is_answered || found.value ? found.value : *step.c ? *step.c : none();
+}
+
+inline Value contains_uncommon(Heap& heap, Instruction& step, Value member, Value container) {
+    if (const Items items(container); items) {
+        for (size_t i = 0; i < items.size; ++i) {
+            if (const Value same = equal_members(heap, items.at(heap, i), member); !same || same.bits) return same;
+        }
+        return boolean(false);
+    }
+    if (const Lookup found = look_up(heap, step, container, member); found.is_answered) return boolean(bool(found.value));
+    if (!view_both(heap, container, member)) return {};
+    return boolean(!member.size() || scan::find(container.span(), 0, member.span()) < container.size());
+}
+
+// `a in b`.
+MAPFOLD_INLINE Value contains(Heap& heap, Instruction& step) {
+    const Value member = *step.a, container = *step.b;
+    if (!container.is(Kind::kText) || !member.is(Kind::kText) || !member.size()) return contains_uncommon(heap, step, member, container);
+    return boolean(scan::find(container.span(), 0, member.span()) < container.size());
+}
+
+MAPFOLD_INLINE Value lacks(Heap& heap, Instruction& step) { return opposite(contains(heap, step)); }
+
+// Notes that a dictionary or a set has changed, unless no cache can know of it.
+MAPFOLD_INLINE void note_change(Heap& heap, PyObject* object) { heap.epoch += Py_REFCNT(object) > 1; }
+
+inline Value put_in_object(Heap& heap, PyObject* dict, Value key, Value value) {
+    if (!dict || !hashes_plainly(heap, key)) return {};
+    if (PyDict_SetItem(dict, Owned(box(heap, key)).get(), Owned(box(heap, value)).get())) throw PythonError();
+    note_change(heap, dict);
+    return none();
+}
+
+MAPFOLD_INLINE Value put_in_dict(Heap& heap, Value dict, Value key, Value value) {
+    Table* table = unboxed_table(dict, Kind::kDict);
+    if (!table) return put_in_object(heap, dict_in(dict), key, value);
+    if (!(key = key_from(heap, key)) || !(value = heap.storable(value))) return {};
+    put(heap, *table, key, value);
+    return none();
+}
+
+inline Value call_setdefault(Heap& heap, Instruction& step) {
+    const Lookup found = is_dict(*step.a) ? look_up(heap, step, *step.a, *step.b) : Lookup{};
+    if (!found.is_answered || found.value) return found.value;
+    const Value value = *step.c ? *step.c : none();
+    return put_in_dict(heap, *step.a, *step.b, value) ? value : Value{};
+}
+
+// What indexing gives for a key that the dictionary lacks.
+inline Value value_for_missing(Heap& heap, Value dict, Value key) {
+    if (type_of(dict) == reinterpret_cast<PyTypeObject*>(known.counter)) return integer(0);
+    const Flavor flavor = unboxed_table(dict, Kind::kDict) ? dict.table().flavor : Flavor::kPlain;
+    if (flavor == Flavor::kPlain) return {};
+    const Value made = flavor == Flavor::kDefaultInt ? integer(0) : flavor == Flavor::kDefaultFloat ? real(0)
+                       : flavor == Flavor::kDefaultList ? heap.sequence(Kind::kList, 0, 2) : heap.table(Kind::kSet, 2);
+    put_in_dict(heap, dict, key, made);
+    return made;
+}
+
+inline Value call_add(Heap& heap, Value set, Value member) {
+    if (Table* table = unboxed_table(set, Kind::kSet)) {
+        if (!(member = key_from(heap, member))) return {};
+        if (uint32_t* vacancy; !find(heap, *table, member, vacancy)) insert(heap, *table, vacancy, member, none());
+        return none();
+    }
+    PyObject* object = object_in(set);
+    if (!object || !PySet_CheckExact(object) || !hashes_plainly(heap, member)) return {};
+    if (PySet_Add(object, Owned(box(heap, member)).get())) throw PythonError();
+    note_change(heap, object);
+    return none();
+}
+
+// One step of `Counter(items)`.
+inline Value tally(Heap& heap, Value counter, Value key) {
+    Table* table = unboxed_table(counter, Kind::kDict);
+    if (!table || !(key = key_from(heap, key))) return {};
+    uint32_t* vacancy;
+    Item* item = find(heap, *table, key, vacancy);
+    if (!item) item = insert(heap, *table, vacancy, key, integer(0));
+    ++item->value.bits;
+    return none();
+}
+
+}  // namespace mapfold::vm
