@@ -18,6 +18,7 @@ import local
 import loops
 import sql_tables
 import text_formats
+import value_types
 from make_data import DICTIONARY
 
 SUITES = {
@@ -29,6 +30,7 @@ SUITES = {
     "faults": local.faults,
     "csv": text_formats.read_csv,
     "jsonl": text_formats.read_jsonl,
+    "values": value_types.shuffle,
     "sequencefile": hadoop_files.sequencefile,
     "small-files": hadoop_files.small_files,
     "compressed": hadoop_files.compressed,

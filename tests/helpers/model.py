@@ -1,5 +1,6 @@
 """What docs/records.md says, as plain Python over lists. It shares no code with mapfold."""
 
+import dataclasses
 import datetime as dt
 import enum
 import itertools
@@ -9,7 +10,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 NONE, NUMBER, NAN, TEXT, BYTES, DATE, DATETIME, INSTANT, TIME, AWARE_TIME, DURATION, UUID, ENUM = range(13)
-TUPLE, LIST, FROZENSET = range(13, 16)
+TUPLE, LIST, FROZENSET, DATACLASS = range(13, 17)
 
 
 def order(key):
@@ -47,6 +48,9 @@ def order(key):
             return LIST, tuple(map(order, key))
         case frozenset():
             return FROZENSET, tuple(sorted(set(map(order, key))))
+    if dataclasses.is_dataclass(key):
+        compared = (getattr(key, field.name) for field in dataclasses.fields(key) if field.compare)
+        return DATACLASS, f"{type(key).__module__}.{type(key).__qualname__}", tuple(map(order, compared))
     raise TypeError(f"no rule for {key!r}")
 
 

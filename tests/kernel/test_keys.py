@@ -3,7 +3,9 @@
 import datetime as dt
 import math
 import random
-from dataclasses import dataclass
+import uuid
+import zoneinfo
+from dataclasses import dataclass, field, make_dataclass
 from decimal import Decimal
 from fractions import Fraction
 
@@ -12,9 +14,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from key_examples import EXAMPLES, SCALARS, keys
+from key_examples import EXAMPLES, SCALARS, Colour, Level, Mode, Point, keys
 
 import mapfold as mf
+from mapfold.kernel.key_rules import encode_other
 from mapfold.kernel.native import encode_key
 
 
@@ -93,9 +96,92 @@ def test_sort_gives_back_every_key_as_it_was_spelled(make_engine, reverse):
     assert model.spelled(found) == model.spelled(sorted(records, key=model.order, reverse=reverse))
 
 
-@dataclass(frozen=True)
+def test_the_kernel_and_the_rules_give_the_same_bytes():
+    chance = random.Random(3)
+    zones = [dt.UTC, zoneinfo.ZoneInfo("Europe/Paris"), dt.timezone(-dt.timedelta(hours=23, microseconds=1))]
+    some = [*Colour, *Level, *Mode, Point(1, Colour.RED), Cell(1, Point(2, "a")), Decimal("-0"), Decimal("-Infinity")]
+    for _ in range(3000):
+        moment = dt.datetime.min + chance.random() * (dt.datetime.max - dt.datetime.min)
+        some += [
+            Decimal(f"{chance.choice('+-')}{chance.randrange(10 ** chance.randrange(21))}E{chance.randrange(-20, 21)}"),
+            moment.replace(tzinfo=chance.choice(zones), fold=chance.randrange(2)),
+            dt.timedelta(microseconds=chance.choice([-1, 1]) * chance.getrandbits(chance.randrange(66))),
+            uuid.UUID(int=chance.getrandbits(chance.randrange(129))),
+        ]
+    for key in some:
+        assert encode_key(key, True) == encode_other(key, True, 0), key
+
+
+@dataclass(frozen=True, order=True)
+class Cell:
+    row: object
+    column: object = 0
+    note: str = field(default="", compare=False)
+
+
+class Subcell(Cell):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Annotated(Cell):
+    ignored: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Ranked:
+    rank: int
+
+    def __lt__(self, other):
+        return self.rank > other.rank
+
+
+def test_frozen_dataclasses_are_one_key_where_python_finds_them_equal(make_engine):
+    some = [Cell(1), Cell(1.0, note="a"), Cell(1, 1), Subcell(1), Annotated(1), Annotated(1, ignored=2), (1, 0)]
+    some += [Cell(Cell("a")), Cell(Cell("a"), None), (Cell(1), 2), (Cell(True), 2), Ranked(1), Ranked(1), Ranked(2)]
+    expected = {}
+    for place, key in enumerate(some):
+        expected.setdefault(key, []).append(place)
+    with make_engine(backend="inline"):
+        found = mf.from_items(zip(some, range(len(some)), strict=True)).reduce(gather, partitions=3).collect()
+    assert repr(sorted(found, key=lambda group: group[1])) == repr(list(expected.items()))
+
+
+def test_frozen_dataclasses_sort_as_python_sorts_them(make_engine):
+    chance = random.Random(4)
+    cells = [Cell(chance.randrange(5), chance.choice("abc"), str(place)) for place in range(100)]
+    with make_engine(backend="inline"):
+        assert repr(mf.from_items(cells).sort().collect()) == repr(sorted(cells))
+    assert_ranked_as_the_model_ranks([*cells[:9], Subcell(0), Cell(None), Cell(Cell(1)), frozenset({1}), (9,)])
+
+
+def test_a_dataclass_with_its_own_order_is_not_sorted_in_another(make_engine):
+    with make_engine(backend="inline"), pytest.raises(mf.JobError, match="Ranked defines its own order"):
+        mf.from_items([Ranked(1), Ranked(2)]).sort().collect()
+
+
+def test_a_dataclass_that_each_task_makes_anew_cannot_be_a_key(make_engine):
+    pairs = mf.from_items([1]).map(lambda number: (make_dataclass("Local", ["number"], frozen=True)(number), 1))
+    with make_engine(backend="inline"), pytest.raises(mf.JobError, match="Local is made anew in each task"):
+        pairs.reduce(gather).collect()
+
+
+@dataclass
 class Custom:
     name: str
+
+
+@dataclass(frozen=True, eq=False)
+class ByIdentity:
+    name: str
+
+
+@dataclass(frozen=True)
+class OwnEquality:
+    name: str
+
+    def __eq__(self, other):
+        return self.name.lower() == other.name.lower()
 
 
 class Caseless(str):
@@ -115,6 +201,9 @@ def nested(depth):
     [
         (Custom("a"), "type Custom has no rule"),
         ((1, Custom("a")), "type Custom has no rule"),
+        (ByIdentity("a"), r"type ByIdentity has no rule .* @dataclass\(frozen=True\)"),
+        (OwnEquality("a"), "type OwnEquality has no rule"),
+        (Cell([1]), r"type list .* use tuple\(\.\.\.\)"),
         (Caseless("a"), "type Caseless has no rule"),
         (1j, "type complex has no rule"),
         (np.arange(2), "type ndarray has no rule"),

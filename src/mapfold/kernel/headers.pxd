@@ -134,6 +134,10 @@ cdef extern from "mapfold/kernel/totals.hpp" namespace "mapfold":
         void append_accumulator(Buffer&) except +
 
 
+cdef extern from "mapfold/kernel/layouts.hpp":
+    void import_layouts "mapfold::layouts::import_tables"(object) except +
+
+
 cdef extern from "mapfold/kernel/keys.hpp":
     PyObject* other_key_rules "mapfold::keys::other_rules"
     const uint8_t kNoneKey "mapfold::keys::kNone"

@@ -9,9 +9,11 @@ import datetime as dt
 import math
 import struct
 import sys
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import Any
 
+from mapfold.kernel import layout_tables, pickling
+from mapfold.kernel.layout_tables import Layout, entry_reference
 from mapfold.kernel.misuse import type_name
 from mapfold.support.errors import RecordError
 
@@ -23,7 +25,7 @@ NAN = b"\x26"
 DATE, NAIVE_DATETIME, AWARE_DATETIME = b"\x40", b"\x41", b"\x42"
 NAIVE_TIME, AWARE_TIME, DURATION = b"\x43", b"\x44", b"\x45"
 UUID, ENUM = b"\x50", b"\x51"
-TUPLE, LIST, FROZENSET = b"\x60", b"\x61", b"\x62"
+TUPLE, LIST, FROZENSET, DATACLASS = b"\x60", b"\x61", b"\x62", b"\x63"
 
 MAX_DEPTH = 100
 MAX_DECIMAL_EXPONENT = 100_000
@@ -31,6 +33,40 @@ MAX_DECIMAL_EXPONENT = 100_000
 _EPOCH = dt.datetime(1970, 1, 1)
 _INVERT = bytes(range(255, -1, -1))
 _PLAIN_COPY: dict[type, Any] = {str: str.__str__, bytes: bytes.__bytes__, int: int.__index__, float: float.__float__}
+
+
+class KeyKind(IntEnum):
+    """The classes whose keys keys.hpp encodes itself, to the same bytes as `encode_other`. As in layouts.hpp."""
+
+    OTHER = 0
+    DECIMAL = 1
+    UUID = 2
+    MEMBER = 3  # Of an enum. The layout's detail has members' bytes by their ids.
+    TUPLE = 4
+    DATACLASS = 5  # The layout's label is what precedes the fields.
+
+
+def learn_key(cls: Any) -> Layout:
+    """Enters a class in the table for keys."""
+    layout = Layout(KeyKind.OTHER, entry_reference(layout_tables.for_keys, id(cls), cls))
+    if cls is getattr(sys.modules.get("_decimal"), "Decimal", None):
+        layout = layout._replace(kind=KeyKind.DECIMAL)
+    elif cls is getattr(sys.modules.get("uuid"), "UUID", None):
+        layout = layout._replace(kind=KeyKind.UUID)
+    elif issubclass(cls, Enum):
+        # The bytes of other members may depend on the key's depth, or change with a mutable value.
+        members = (member for member in cls.__members__.values() if type(member.value) in _PLAIN_COPY)
+        encoded = {id(member): encode_other(member, True, 0) for member in members if isinstance(member, cls)}
+        layout = layout._replace(kind=KeyKind.MEMBER, detail=encoded)
+    elif issubclass(cls, tuple):
+        if cls.__eq__ is tuple.__eq__ and cls.__iter__ is tuple.__iter__:
+            layout = layout._replace(kind=KeyKind.TUPLE)
+    elif (names := _compared_fields(cls)) is not None and not _has_own_order(cls):
+        # A base with a rule of its own comes first. All of those but UUID have their own `__new__`.
+        if cls.__new__ is object.__new__ and not hasattr(cls, "urn"):
+            layout = layout._replace(kind=KeyKind.DATACLASS, label=_dataclass_head(cls), fields=names)
+    layout_tables.for_keys[id(cls)] = layout
+    return layout
 
 
 def encode_other(key: Any, grouping: bool, depth: int) -> bytes:
@@ -57,6 +93,8 @@ def encode_other(key: Any, grouping: bool, depth: int) -> bytes:
         return UUID + bytes(key.bytes)
     if isinstance(key, Enum):
         return _enum(key, depth)
+    if (names := _compared_fields(type(key))) is not None:
+        return _dataclass(key, names, grouping, depth)
     raise _no_rule(key)
 
 
@@ -84,6 +122,8 @@ def _no_rule(key: Any) -> RecordError:
         fix = "use frozenset(...)"
     elif isinstance(key, dict):
         fix = "use one of its fields, or a tuple of them"
+    elif hasattr(type(key), "__dataclass_fields__"):
+        fix = "declare it with @dataclass(frozen=True) and no __eq__ of its own, or use a tuple of its fields"
     return RecordError(f"the type {type_name(key)} has no rule for grouping or ordering, so it cannot be a key; {fix}")
 
 
@@ -173,6 +213,49 @@ def _enum(member: Enum, depth: int) -> bytes:
         value = _encode(None)
     kind = type(member)
     return ENUM + _encode((kind.__module__, kind.__qualname__)) + value + _encode(member.name)
+
+
+def _compared_fields(cls: Any) -> tuple[str, ...] | None:
+    """The fields that `==` compares, for a frozen dataclass whose `__eq__` is the generated one. Otherwise None."""
+    owner: Any = next(base for base in cls.__mro__ if "__eq__" in vars(base))
+    if "__dataclass_params__" not in vars(owner) or not owner.__dataclass_params__.frozen:
+        return None
+    if not _is_generated(owner.__eq__):
+        return None
+    import dataclasses
+
+    return tuple(sys.intern(field.name) for field in dataclasses.fields(owner) if field.compare)
+
+
+def _is_generated(method: Any) -> bool:
+    """Says whether `dataclass` wrote a method. Only its code tells, since its name is changed to the class's."""
+    return hasattr(method, "__code__") and bool(method.__code__.co_qualname.startswith("__create_fn__."))
+
+
+def _has_own_order(cls: Any) -> bool:
+    methods = (getattr(cls, name) for name in ("__lt__", "__gt__"))
+    return any(method not in (object.__lt__, object.__gt__) and not _is_generated(method) for method in methods)
+
+
+def _dataclass(key: Any, names: tuple[str, ...], grouping: bool, depth: int) -> bytes:
+    if not grouping and _has_own_order(type(key)):
+        raise RecordError(
+            f"the type {type_name(key)} defines its own order, which sorting cannot follow; "
+            "give a key function that returns a tuple of its fields"
+        )
+    fields = [_encode(getattr(key, name), grouping, depth + 1) for name in names]
+    return b"".join([_dataclass_head(type(key)), *fields, END])
+
+
+def _dataclass_head(cls: type) -> bytes:
+    """Instances of two classes are never equal, so the name must be that of one class, and the same in every task."""
+    name = pickling.shipped_name(cls)
+    if name is None and not pickling.is_at_its_name(cls):
+        raise RecordError(
+            f"the class {cls.__name__} is made anew in each task, so its instances cannot be keys; "
+            "define it outside the job's functions"
+        )
+    return DATACLASS + _encode(name or f"{cls.__module__}.{cls.__qualname__}")
 
 
 def _numpy_scalar(key: Any) -> bytes:

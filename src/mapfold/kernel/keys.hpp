@@ -7,6 +7,8 @@
 #include <cmath>
 #include <utility>
 
+#include "layouts.hpp"
+#include "numbers.hpp"
 #include "objects.hpp"
 
 namespace mapfold {
@@ -16,12 +18,16 @@ enum Tag : uint8_t {
     kEnd = 0x00,
     kNone = 0x02,
     kPositive = 0x1b,  // Plus the bytes in the whole part, 0 to 8.
+    kHuge = 0x24,
     kInfinity = 0x25,
     kMirror = 0x35,    // A negative number's tag is this minus the tag of its magnitude.
     kText = 0x30,
     kBytes = 0x31,
     kDate = 0x40,
     kNaiveDatetime = 0x41,
+    kAwareDatetime = 0x42,
+    kDuration = 0x45,
+    kUuid = 0x50,
     kTuple = 0x60,
 };
 
@@ -114,6 +120,103 @@ MAPFOLD_INLINE bool append(Buffer& out, PyObject* key, bool grouping, int depth 
     return append_uncommon(out, key, grouping, depth);
 }
 
+// This function and the next few return false, having written nothing, to leave a key to key_rules.py.
+inline bool append_decimal(Buffer& out, PyObject* key) {
+    ShortDecimal parts;
+    if (!parts.parse(ascii_span(Owned(PyObject_Str(key)).get())) || std::abs(parts.exponent) > 18) return false;
+    int64_t numerator = parts.negative ? -int64_t(parts.coefficient) : int64_t(parts.coefficient), power = 1;
+    for (int64_t left = std::abs(parts.exponent); left; --left) power *= 10;
+    if (parts.exponent < 0) return append_ratio(out, numerator, uint64_t(power));
+    if (__builtin_mul_overflow(numerator, power, &numerator)) return false;
+    append_integer(out, numerator);
+    return true;
+}
+
+inline __int128 microseconds_of(PyObject* duration) {
+    const int64_t seconds = int64_t(PyDateTime_DELTA_GET_DAYS(duration)) * 86'400 + PyDateTime_DELTA_GET_SECONDS(duration);
+    return __int128(seconds) * 1'000'000 + PyDateTime_DELTA_GET_MICROSECONDS(duration);
+}
+
+inline bool append_duration(Buffer& out, PyObject* key) {
+    const __int128 nanoseconds = microseconds_of(key) * 1000;
+    if (nanoseconds != int64_t(nanoseconds)) return false;
+    out.push(kDuration);
+    append_integer(out, int64_t(nanoseconds));
+    return true;
+}
+
+// As date.toordinal.
+inline int64_t ordinal_of(PyObject* date) {
+    // Years start in March here, so that a leap day is the last of its year.
+    const int month = PyDateTime_GET_MONTH(date), year = PyDateTime_GET_YEAR(date) - (month < 3);
+    const int in_year = (153 * ((month + 9) % 12) + 2) / 5 + PyDateTime_GET_DAY(date);
+    return year * 365 + year / 4 - year / 100 + year / 400 + in_year - 306;
+}
+
+// The nanoseconds since the day before the year 1, which take 9 bytes from the year 585 on.
+inline bool append_aware_datetime(Buffer& out, PyObject* key) {
+    const int64_t minutes = (ordinal_of(key) * 24 + PyDateTime_DATE_GET_HOUR(key)) * 60 + PyDateTime_DATE_GET_MINUTE(key);
+    __int128 instant = (minutes * 60 + PyDateTime_DATE_GET_SECOND(key)) * 1'000'000 + PyDateTime_DATE_GET_MICROSECOND(key);
+    if (PyDateTime_DATE_GET_TZINFO(key) != PyDateTime_TimeZone_UTC) {
+        const Owned offset(PyObject_CallMethodNoArgs(key, layouts::names.utcoffset));
+        if (!PyDelta_CheckExact(offset.get())) return false;
+        instant -= microseconds_of(offset.get());
+    }
+    instant *= 1000;
+    if (!(instant >> 64)) return false;
+    uint8_t bytes[20] = {kAwareDatetime, kHuge, 0, 0, 0, 0, 0, 0, 0, 9, uint8_t(instant >> 64)};
+    store(bytes + 11, __builtin_bswap64(uint64_t(instant)));
+    out.append(bytes, sizeof bytes);
+    return true;
+}
+
+inline bool append_uuid(Buffer& out, PyObject* key) {
+    const Owned number(PyObject_GetAttr(key, layouts::names.integer));
+    uint8_t bytes[17] = {kUuid};
+    if (!PyLong_CheckExact(number.get()) || !read_wide_integer(number.get(), bytes + 1, 16, false)) return false;
+    out.append(bytes, sizeof bytes);
+    return true;
+}
+
+// Returns whether every item is exact.
+MAPFOLD_INLINE bool append_tuple(Buffer& out, PyObject* key, bool grouping, int depth) {
+    bool exact = true;
+    out.push(kTuple);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(key); ++i) {
+        exact &= append(out, PyTuple_GET_ITEM(key, i), grouping, depth + 1);
+    }
+    out.push(kEnd);
+    return exact;
+}
+
+// Returns false, having written nothing, to leave a key to key_rules.py.
+inline __attribute__((noinline)) bool append_object(Buffer& out, PyObject* key, bool grouping, int depth) {
+    if (depth >= kMaxDepth - 1) return false;
+    if (PyDateTime_CheckExact(key)) return append_aware_datetime(out, key);
+    if (PyDelta_CheckExact(key)) return append_duration(out, key);
+    const layouts::Layout layout = layouts::for_key(key);
+    switch (layout.kind()) {
+        case layouts::kDecimalKey: return append_decimal(out, key);
+        case layouts::kUuidKey: return append_uuid(out, key);
+        case layouts::kMemberKey: {
+            PyObject* encoded = layouts::find_by_id(layout.detail(), key);
+            if (encoded) out.append(bytes_span(encoded).data, bytes_span(encoded).size);
+            return encoded;
+        }
+        case layouts::kTupleKey:
+            append_tuple(out, key, grouping, depth);
+            return true;
+        case layouts::kDataclassKey:
+            out.append(layout.label().data, layout.label().size);
+            for (Py_ssize_t i = 0; i < layout.field_count(); ++i) {
+                append(out, Owned(PyObject_GetAttr(key, layout.field(i))).get(), grouping, depth + 1);
+            }
+            out.push(kEnd);
+            return true;
+    }
+    return false;
+}
+
 inline bool append_uncommon(Buffer& out, PyObject* key, bool grouping, int depth) {
     if (PyLong_CheckExact(key) || PyBool_Check(key)) {
         if (int64_t number; read_integer(key, number)) {
@@ -121,13 +224,7 @@ inline bool append_uncommon(Buffer& out, PyObject* key, bool grouping, int depth
             return !PyBool_Check(key);
         }
     } else if (PyTuple_CheckExact(key) && depth < kMaxDepth) {
-        bool exact = true;
-        out.push(kTuple);
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(key); ++i) {
-            exact &= append(out, PyTuple_GET_ITEM(key, i), grouping, depth + 1);
-        }
-        out.push(kEnd);
-        return exact;
+        return append_tuple(out, key, grouping, depth);
     } else if (PyUnicode_CheckExact(key)) {
         append_string(out, kText, bytes_span(Owned(utf8_of(key)).get()));
         return true;
@@ -147,6 +244,8 @@ inline bool append_uncommon(Buffer& out, PyObject* key, bool grouping, int depth
         out.push(kNaiveDatetime);
         append_calendar_fields(out, key, true);
         out.append("\0\0", 2);  // Nanoseconds, which NumPy and pandas have.
+        return false;
+    } else if (append_object(out, key, grouping, depth)) {
         return false;
     }
     const Owned encoded(PyObject_CallFunction(other_rules, "OOi", key, grouping ? Py_True : Py_False, depth));

@@ -13,7 +13,7 @@ from libcpp.atomic cimport atomic, memory_order_relaxed
 
 from mapfold.kernel.headers cimport (
     Buffer, Merger, Record, Sampler, Sorter, Span,
-    field_rules, import_datetime, other_key_rules, pickle_dumps, pickle_loads,
+    field_rules, import_datetime, import_layouts, other_key_rules, pickle_dumps, pickle_loads,
 )
 
 cdef extern from "Python.h":
@@ -36,6 +36,7 @@ cdef inline int import_kernel() except -1:
     (&pickle_dumps)[0] = <PyObject*>CALLBACKS[1]
     (&pickle_loads)[0] = <PyObject*>CALLBACKS[2]
     (&field_rules)[0] = <PyObject*>CALLBACKS[3]
+    import_layouts(CALLBACKS[4])
     import_datetime()
     return 0
 

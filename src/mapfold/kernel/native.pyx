@@ -12,10 +12,14 @@ from cpython.exc cimport PyErr_CheckSignals
 
 from mapfold.kernel.headers cimport *
 
-from mapfold.kernel import key_rules, misuse, pickling, text_rules
+from mapfold.kernel import key_rules, layout_tables, layouts, misuse, pickling, text_rules
 
 END = object()
-CALLBACKS = (key_rules.encode_other, pickling.dumps, pickling.loads, text_rules.encode_field)
+CALLBACKS = (
+    key_rules.encode_other, pickling.dumps, pickling.loads, text_rules.encode_field,
+    (layout_tables.for_writing, layout_tables.for_reading, layout_tables.for_keys,
+     layouts.learn_to_write, layouts.learn_to_read, key_rules.learn_key),
+)
 import_kernel()
 
 include "codecs.pxi"

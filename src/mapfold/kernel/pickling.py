@@ -24,6 +24,7 @@ from typing import Any, ClassVar
 
 import cloudpickle
 
+from mapfold.kernel import layout_tables
 from mapfold.kernel.misuse import type_name
 from mapfold.support.errors import MapfoldError, RecordError
 
@@ -44,7 +45,18 @@ def name_class(cls: type) -> str:
         while name in _class_by_name:
             name += "'"
         _register(name, cls)
+        layout_tables.forget_layouts()
     return _name_by_class[cls]
+
+
+def shipped_name(cls: type) -> str | None:
+    """Gives the name of a class that a record holds, or None if it is not shipped. `naming_classes` hears of it."""
+    named = _newly_named.get()
+    if named is not None and cls not in named and cls.__module__ != "builtins":
+        named.append(cls)
+        if travels_by_value(cls):
+            name_class(cls)
+    return _name_by_class.get(cls)
 
 
 def adopt_classes(classes: dict[str, type]) -> None:
@@ -52,6 +64,7 @@ def adopt_classes(classes: dict[str, type]) -> None:
     _adopted[:] = classes.values()
     for name, cls in classes.items():
         _register(name, cls)
+    layout_tables.forget_layouts()
 
 
 def _register(name: str, cls: type) -> None:
@@ -63,14 +76,19 @@ def named_classes() -> list[type]:
     return list(_name_by_class)
 
 
+def classes_by_name() -> dict[str, type]:
+    return dict(_class_by_name)
+
+
 @contextmanager
 def naming_classes() -> Iterator[list[type]]:
     """Pickles every by-value class by name, and lists all the classes met, so that the driver can ship them."""
     classes: list[type] = []
-    token = _newly_named.set(classes)
+    token, layouts_token = _newly_named.set(classes), layout_tables.for_writing.set({})
     try:
         yield classes
     finally:
+        layout_tables.for_writing.reset(layouts_token)
         _newly_named.reset(token)
 
 
@@ -91,11 +109,16 @@ def travels_by_value(code: Any) -> bool:
         return not is_built_in and cloudpickle.Pickler(io.BytesIO()).reducer_override(code) is not NotImplemented
     if code.__module__ in ("__main__", *cloudpickle.list_registry_pickle_by_value()):
         return True
+    return not is_at_its_name(code)
+
+
+def is_at_its_name(code: Any) -> bool:
+    """Says whether an object's module and qualified name lead to that object."""
     try:
         name = getattr(code, "__qualname__", None) or code.__name__
-        return attrgetter(name)(sys.modules[code.__module__]) is not code
+        return attrgetter(name)(sys.modules[code.__module__]) is code
     except (AttributeError, KeyError):
-        return True
+        return False
 
 
 def _reduce_cached_function(function: Any) -> Any:
@@ -163,13 +186,8 @@ class _ValuePickler(CodePickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type):
-            named = _newly_named.get()
-            if named is not None and value not in named and value.__module__ != "builtins":
-                named.append(value)
-                if travels_by_value(value):
-                    name_class(value)
-            if value in _name_by_class:
-                return _named_class, (_name_by_class[value],)
+            if name := shipped_name(value):
+                return _named_class, (name,)
         elif (reference := _references.get()) and (reduction := reference(value)):
             return reduction
         return super().reducer_override(value)

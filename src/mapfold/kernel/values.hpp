@@ -1,57 +1,18 @@
 // Python values as bytes that give back an equal object of the same type.
 //
-// Plain data has a compact encoding of its own. A value that holds anything else, or holds one container twice,
-// is pickled whole, which keeps its shared and circular references.
+// Plain data and the objects of object_encoder.hpp have a compact encoding. A value that holds anything else, or holds
+// one mutable object twice, is pickled whole, which keeps its shared and circular references.
 #pragma once
 
-#include "objects.hpp"
+#include "object_decoder.hpp"
+#include "object_encoder.hpp"
+#include "value_format.hpp"
 
 namespace mapfold {
 namespace values {
 
-enum Tag : uint8_t {
-    kNone, kFalse, kTrue, kInteger, kFloat, kAscii, kUtf8, kBytes, kTuple, kList, kDict, kDate, kDatetime, kPickle,
-    kSmallInteger = 0x80,  // Plus the number, 0 to 127.
-};
-
 inline PyObject* pickle_dumps = nullptr;
 inline PyObject* pickle_loads = nullptr;
-
-MAPFOLD_INLINE void append_header(Buffer& out, Tag tag, uint64_t number) {
-    uint8_t* to = out.room(1 + kMaxVarint);
-    *to = tag;
-    out.end_at(put_varint(to + 1, number));
-}
-
-MAPFOLD_INLINE void append_span(Buffer& out, Tag tag, Span span) {
-    append_header(out, tag, span.size);
-    out.append(span.data, span.size);
-}
-
-MAPFOLD_INLINE void append_integer(Buffer& out, int64_t number) {
-    if (uint64_t(number) < 0x80) {
-        out.push(uint8_t(kSmallInteger + number));
-    } else {
-        append_header(out, kInteger, uint64_t(number) << 1 ^ uint64_t(number >> 63));
-    }
-}
-
-MAPFOLD_INLINE void append_float(Buffer& out, double number) {
-    out.push(kFloat);
-    out.append(&number, sizeof number);
-}
-
-// Moves past the value only if it is an integer.
-MAPFOLD_INLINE bool take_integer(const uint8_t*& from, int64_t& number) {
-    if (*from >= kSmallInteger) {
-        number = *from++ - kSmallInteger;
-        return true;
-    }
-    if (*from != kInteger) return false;
-    const uint64_t folded = take_varint(++from);
-    number = int64_t(folded >> 1 ^ (0 - (folded & 1)));
-    return true;
-}
 
 // Runs no Python code, so borrowed references stay valid throughout.
 class PlainEncoder {
@@ -61,7 +22,7 @@ class PlainEncoder {
     MAPFOLD_INLINE bool append(PyObject* value, int depth) {
         if (PyLong_CheckExact(value)) {
             int64_t number;
-            if (!read_integer(value, number)) return false;
+            if (MAPFOLD_RARELY(!read_integer(value, number))) return append_object(value, depth);
             append_integer(out_, number);
             return true;
         }
@@ -72,7 +33,10 @@ class PlainEncoder {
         return append_uncommon(value, depth);
     }
 
+    PyObject* unknown = nullptr;  // After a failure, the class or the time zone that has no layout yet, if any.
+
    private:
+    friend class ObjectEncoder<PlainEncoder>;
     static constexpr int kMaxDepth = 12, kMaxShared = 32;
 
     bool append_uncommon(PyObject* value, int depth) {
@@ -89,14 +53,18 @@ class PlainEncoder {
         } else if (PyList_CheckExact(value)) {
             return is_first_visit(value) && append_items(kList, value, depth);
         } else if (PyDict_CheckExact(value)) {
-            return is_first_visit(value) && append_dict(value, depth);
+            return is_first_visit(value) && append_dict(kDict, value, depth);
         } else if (PyDate_CheckExact(value) || is_plain_datetime(value)) {
             out_.push(PyDate_CheckExact(value) ? kDate : kDatetime);
             append_calendar_fields(out_, value, !PyDate_CheckExact(value));
         } else {
-            return false;
+            return append_object(value, depth);
         }
         return true;
+    }
+
+    __attribute__((noinline)) bool append_object(PyObject* value, int depth) {
+        return depth < kMaxDepth && ObjectEncoder<PlainEncoder>(*this, out_, depth).append(value);
     }
 
     bool append_items(Tag tag, PyObject* sequence, int depth) {
@@ -110,9 +78,9 @@ class PlainEncoder {
         return true;
     }
 
-    bool append_dict(PyObject* dict, int depth) {
+    bool append_dict(Tag tag, PyObject* dict, int depth) {
         if (depth == kMaxDepth) return false;
-        append_header(out_, kDict, uint64_t(PyDict_GET_SIZE(dict)));
+        append_header(out_, tag, uint64_t(PyDict_GET_SIZE(dict)));
         PyObject *key, *value;
         for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
             if (!append(key, depth + 1) || !append(value, depth + 1)) return false;
@@ -133,12 +101,21 @@ class PlainEncoder {
     int visited_count_ = 0;
 };
 
+// Learning a layout runs Python code, so the encoder starts again after each.
+inline __attribute__((noinline)) void append_again(Buffer& out, size_t start, PyObject* value, PyObject* unknown) {
+    for (out.size = start; unknown; out.size = start) {
+        Py_DECREF(checked(PyObject_CallOneArg(layouts::learn_to_write, Owned(Py_NewRef(unknown)).get())));
+        PlainEncoder encoder(out);
+        if (encoder.append(value, 0)) return;
+        unknown = encoder.unknown;
+    }
+    append_span(out, kPickle, bytes_span(Owned(PyObject_CallOneArg(pickle_dumps, value)).get()));
+}
+
 MAPFOLD_INLINE void append(Buffer& out, PyObject* value) {
     const size_t start = out.size;
-    if (MAPFOLD_RARELY(!PlainEncoder(out).append(value, 0))) {
-        out.size = start;
-        append_span(out, kPickle, bytes_span(Owned(PyObject_CallOneArg(pickle_dumps, value)).get()));
-    }
+    PlainEncoder encoder(out);
+    if (MAPFOLD_RARELY(!encoder.append(value, 0))) append_again(out, start, value, encoder.unknown);
 }
 
 // Whether sharing the object is as good as copying it. May say no when unsure.
@@ -172,7 +149,10 @@ MAPFOLD_INLINE PyObject* decode(const uint8_t*& from) {
     return decode_uncommon(tag, from);
 }
 
+inline PyObject* decode_member(const uint8_t*& from) { return decode(from); }
+
 inline PyObject* decode_uncommon(uint8_t tag, const uint8_t*& from) {
+    if (tag > kPickle) return decode_object(tag, from);
     const uint8_t* const at = from;
     switch (tag) {
         case kNone: Py_RETURN_NONE;

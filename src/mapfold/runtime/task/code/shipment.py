@@ -10,6 +10,7 @@ from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from mapfold.kernel.layout_tables import forget_layouts
 from mapfold.kernel.misuse import function_name, type_name
 from mapfold.kernel.pickling import CACHED_FUNCTION, CodePickler, dumps, name_class
 from mapfold.plan.program import Program
@@ -22,6 +23,7 @@ class Shipment:
     """One job's pickles, with the by-value classes and the broadcast values that they refer to."""
 
     def __init__(self) -> None:
+        forget_layouts()  # A module may have been reloaded since the last job's records were read.
         self.classes: dict[str, type] = {}
         self.broadcasts: dict[str, bytes | None] = {}  # Those met since the driver last emptied it.
         self.finder = StateFinder()
