@@ -1,11 +1,13 @@
 import datetime as dt
 import enum
 import pickle
+import random
 import subprocess
 import sys
 from dataclasses import dataclass, make_dataclass
 from decimal import Decimal
 from functools import reduce
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mapfold as mf
+from mapfold.formats.schema import converter, inference
 from mapfold.formats.schema.arrow import arrow_schema
 from mapfold.formats.schema.converter import RowConverter
 from mapfold.formats.schema.declarations import declared
@@ -207,6 +210,32 @@ def test_the_schema_does_not_depend_on_the_division_and_holds_every_record(recor
     whole = outcome(records)
     for cut in range(len(records)):
         assert outcome(records[:cut], records[cut:]) == whole
+
+
+def test_the_native_shortcuts_change_no_schema_row_or_error(monkeypatch):
+    families = [
+        [0, 9, -10, 99, 2**53, 2**53 + 1, -(2**63), 2**63, 10**40, 0.5, True],
+        [7, 100, 10**37, *map(Decimal, ["0", "0.5", "99.25", "1E+36", "1E-40", "NaN"])],
+        ["a", "é", "😀", "\ud800", b"a", Colour.RED],
+        [NAIVE, AWARE, NAIVE.replace(tzinfo=dt.UTC), NAIVE.date(), NAIVE.time(), AWARE.timetz()],
+    ]
+    shapes = [lambda leaf: leaf, lambda leaf: [leaf], lambda leaf: {"a": leaf}, lambda leaf: {str(leaf)[0]: [leaf]}]
+    chance, cases = random.Random(1), []
+    for _ in range(1500):
+        leaves, shape = [None, *chance.sample(chance.choice(families), 2)], chance.choice(shapes)
+        cases.append([{chance.choice("xxy"): shape(leaf)} for leaf in chance.choices(leaves, k=5)])
+
+    def outcome(records):
+        try:
+            convert = infer(records)
+            return repr((convert.row, list(map(convert, records))))
+        except mf.RecordError as error:
+            return str(error)
+
+    found = list(map(outcome, cases))
+    monkeypatch.setattr(inference, "Screen", lambda column: SimpleNamespace(column=column, holds=lambda fields: False))
+    monkeypatch.setattr(converter, "Shortcut", lambda column, convert: convert)
+    assert found == list(map(outcome, cases))
 
 
 def test_inference_and_database_urls_need_no_library():

@@ -6,6 +6,7 @@ import dataclasses
 import datetime as dt
 import os
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from enum import Enum
@@ -28,6 +29,7 @@ _AS_BASE: dict[type, Callable[[Any], Any]] = {
     tuple: list,
 }
 _BUILT_IN = frozenset({type(None), bool, dict, *_AS_BASE} - {bytearray, memoryview, tuple})
+_dataclass_fields: weakref.WeakKeyDictionary[type, tuple[str, ...]] = weakref.WeakKeyDictionary()
 
 
 def built_in(value: Any) -> Any:
@@ -64,8 +66,10 @@ def named_fields(value: Any) -> dict[Any, Any] | None:
         return dict(value)
     if isinstance(value, tuple):
         return dict(zip(value._fields, value, strict=True)) if hasattr(value, "_fields") else None
-    if dataclasses.is_dataclass(type(value)):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "__dataclass_fields__"):
+        if (names := _dataclass_fields.get(type(value))) is None:
+            names = _dataclass_fields[type(value)] = tuple(field.name for field in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names}
     if _is_model(value) and isinstance(fields := value.model_dump(), dict):  # So excluded fields stay out.
         return fields
     return None

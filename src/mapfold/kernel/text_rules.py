@@ -17,6 +17,7 @@ from mapfold.support.errors import RecordError
 
 _MOST_ZEROS = 100
 _OTHER_FORMAT = "write JSON Lines instead, with write_jsonl() or --output-format jsonl"
+_TIMES = frozenset({dt.date, dt.datetime, dt.time})
 
 
 def encode_field(field: Any) -> bytes:
@@ -57,6 +58,8 @@ def text_form(field: Any) -> bytes:
 
 def field_text(field: Any) -> str:
     """Gives a field as the text of a cell."""
+    if type(field) in _TIMES or type(field) is Decimal:
+        return str(plain_form(field))
     try:
         return text_form(field).decode()
     except UnicodeError:
@@ -92,6 +95,10 @@ def _plain_key(key: Any) -> Any:
 
 def plain_form(value: Any) -> Any:
     """Gives what stands for a value that JSON has no type for."""
+    if type(value) in _TIMES:
+        return value.isoformat()
+    if type(value) is Decimal:
+        return _decimal_text(value)
     if isinstance(value, tuple):
         return list(value)
     value = built_in(value)
@@ -103,8 +110,8 @@ def plain_form(value: Any) -> Any:
         return str(value)
     if (tree := sys.modules.get("xml.etree.ElementTree")) and isinstance(value, tree.Element):
         return tree.tostring(value, encoding="unicode")
-    if isinstance(value, Decimal) and abs(value.adjusted()) < _MOST_ZEROS:
-        return f"{value:f}"  # Not 0E-10, which other programs would read as a float or as text.
+    if isinstance(value, Decimal):
+        return _decimal_text(value)
     uuid = sys.modules.get("uuid")
     if isinstance(value, numbers.Number | dt.timedelta) or (uuid and isinstance(value, uuid.UUID)):
         return str(value)
@@ -117,6 +124,11 @@ def plain_form(value: Any) -> Any:
     else:
         fix = "turn it into text, numbers, lists or dictionaries, which text and JSON Lines can hold"
     raise RecordError(f"a value of type {type_name(value)} has no text form; {fix}")
+
+
+def _decimal_text(number: Decimal) -> str:
+    """Avoids an exponent, as in 0E-10, which other programs would read as a float or as text."""
+    return f"{number:f}" if abs(number.adjusted()) < _MOST_ZEROS else str(number)
 
 
 _encode_json = json.JSONEncoder(ensure_ascii=False, default=plain_form).encode

@@ -90,6 +90,8 @@ class _Columns:
 
 def _by_name(record: Any) -> dict[Any, Any]:
     """A record by column. Unnamed fields are numbered, since readers would take a first row for the header."""
+    if type(record) is tuple:
+        return fields_of(record)
     named = named_fields(record)
     return fields_of(tuple(_unnamed(record))) if named is None else named
 

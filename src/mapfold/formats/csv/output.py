@@ -74,10 +74,14 @@ class CsvOutput(GridOutput, LineFormat):
         cells = []
         for field in fields:
             kind = type(field)
-            if kind is int or (kind is float and field == field):
+            if kind is str:
+                cells.append(self._guarded(field) if field[:1] in formulas.FIRST_CHARACTERS else field)
+            elif kind is int or kind is bool or (kind is float and field == field):
                 cells.append(repr(field))
+            elif field is None:
+                cells.append("")
             else:
-                text = field if kind is str else cell_text(field)
+                text = cell_text(field)
                 cells.append(self._guarded(text) if text[:1] in formulas.FIRST_CHARACTERS else text)
         joined = "".join(cells)
         if not joined or (len(cells) == 1 and type(fields[0]) is not int) or (is_header and "|" in joined):

@@ -6,10 +6,10 @@ import datetime as dt
 import struct
 from collections.abc import Callable
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
-from functools import partial
-from operator import call
+from functools import cache, partial
 from typing import Any
 
+from mapfold.formats.schema.native import Shortcut, convert_fields
 from mapfold.formats.schema.types import FLOAT_INTEGERS, NESTED, Type, child_path
 from mapfold.formats.schema.values import KINDS, bad_value, check_text, check_time, decimal_digits, fields_of, plain
 from mapfold.kernel.misuse import preview, type_name
@@ -45,13 +45,13 @@ def _field_converters(type: Type, path: str) -> dict[str, Convert]:
 
 
 def _convert_fields(converters: dict[str, Convert], fields: dict[Any, Any], path: str) -> tuple[Any, ...]:
-    if not fields.keys() <= converters.keys():
+    if (converted := convert_fields(converters, fields)) is None:
         extra = next(name for name in fields if name not in converters)
         raise RecordError(
             f"the field {preview(f'{path}.{extra}' if path else extra)} is not in the schema, which has "
             f"{preview(list(converters))}; add it there, or take it out of the record"
         )
-    return tuple(map(call, converters.values(), map(fields.get, converters)))
+    return converted
 
 
 def _converter(column: Type, path: str) -> Convert:
@@ -76,15 +76,7 @@ def _converter(column: Type, path: str) -> Convert:
                 raise _misfit(column, path, value, f"is of type {type_name(value)}")
         return fit(value) if fit else value
 
-    # The commonest values pass without a further call.
-    if column.kind == "str":
-        return lambda value: value if type(value) is str and value.isascii() else convert(value)
-    if column.kind == "int":
-        integers = column.integers
-        return lambda value: value if type(value) is int and value in integers else convert(value)
-    if column.kind == "float" and column.bits == 64:
-        return lambda value: value if type(value) is float else convert(value)
-    return convert
+    return Shortcut(column, convert)
 
 
 def _misfit(column: Type, path: str, value: Any, reason: str) -> RecordError:
@@ -132,13 +124,18 @@ def _survives(code: str, value: float) -> bool:
 
 
 def _fit_decimal(column: Type, path: str, value: Decimal | int) -> Decimal:
-    exact = Context(prec=column.whole_digits + column.scale, traps=[Inexact, InvalidOperation])
+    exact, unit = _exact_rounding(column.whole_digits, column.scale)
     decimal_digits(value := Decimal(value), path)
     try:
-        return exact.quantize(value, Decimal((0, (1,), -column.scale)))
+        return exact.quantize(value, unit)
     except DecimalException:
         room = f"{column.whole_digits} digits before the point or {column.scale} after it"
         raise _misfit(column, path, value, f"needs more than {room}") from None
+
+
+@cache
+def _exact_rounding(whole_digits: int, scale: int) -> tuple[Context, Decimal]:
+    return Context(prec=whole_digits + scale, traps=[Inexact, InvalidOperation]), Decimal((0, (1,), -scale))
 
 
 def _fit_text(column: Type, path: str, value: str) -> str:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from mapfold.formats.schema.converter import RowConverter
+from mapfold.formats.schema.native import Screen
 from mapfold.formats.schema.types import (
     FLOAT_INTEGERS,
     INT64,
@@ -42,12 +43,21 @@ class SchemaInference(Generic[R]):
         self._declared = declared
         self._then = then
         self._check = RowConverter(declared, positional=True) if declared.settled else None
+        self._screen = Screen(declared)
+
+    def __reduce__(self) -> Any:
+        return SchemaInference, (self._declared, self._then)
 
     def create(self) -> Type:
         return self._declared
 
     def add(self, row: Type, record: Any) -> Type:
         fields = dict(zip(row.children, self._check(record), strict=True)) if self._check else fields_of(record)
+        screen = self._screen
+        if screen.column is not row:
+            screen = self._screen = Screen(row)
+        if fields and screen.holds(fields):
+            return row
         wider = _widen_fields(row, fields, "", 0, record)
         # Only a schema with no columns at all needs to know whether there were rows.
         return wider if fields or wider.example else replace(wider, example=quoted(preview(record)))

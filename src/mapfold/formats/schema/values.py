@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -40,18 +41,23 @@ def fields_of(record: Any, positions: Sequence[str] | None = None) -> dict[Any, 
     """A row by column name. A plain tuple takes its names from `positions`, or else is numbered."""
     if type(record) is dict:
         return record
-    if (fields := named_fields(record)) is not None:
+    if type(record) is not tuple and (fields := named_fields(record)) is not None:
         return fields
-    if not isinstance(record, tuple | list):
+    if not isinstance(record, (tuple, list)):
         raise RecordError(
             f"a row must be a dictionary, a tuple, a dataclass or a pydantic model, not {quoted(preview(record))}; "
             "for one column, write {'name': value}"
         )
     if positions is None:
-        return {f"column{number}": value for number, value in enumerate(record, 1)}
-    if len(record) != len(positions):
+        positions = _numbered_columns(len(record))
+    elif len(record) != len(positions):
         raise RecordError(f"the row has {len(record)} fields, but the schema has {preview(list(positions))}")
-    return dict(zip(positions, record, strict=True))
+    return dict(zip(positions, record))  # noqa: B905  # The lengths are equal, and a keyword makes `zip` slow.
+
+
+@lru_cache(maxsize=64)
+def _numbered_columns(count: int) -> tuple[str, ...]:
+    return tuple(f"column{number}" for number in range(1, count + 1))
 
 
 def plain(value: Any, path: str) -> Any:
