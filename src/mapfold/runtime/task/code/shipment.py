@@ -81,7 +81,17 @@ class _Pickler(CodePickler):
             self._shipment.imported[id(value)] = value
         elif isinstance(value, type) and value.__module__ != "builtins":
             self._shipment.classes[name_class(value)] = value
+            _keep_slots(value, reduced)
         return reduced
+
+
+def _keep_slots(cls: type, reduced: Any) -> None:
+    """Gives the copy of a class its slots, which cloudpickle leaves out. The original could not load its instances."""
+    if issubclass(cls, tuple):  # Its slots are empty, and NamedTuple refuses them.
+        return
+    if "__slots__" in vars(cls) and reduced[0].__name__ == "_make_skeleton_class":
+        _, _, _, namespace, *_ = reduced[1]
+        namespace["__slots__"] = vars(cls)["__slots__"]
 
 
 def _find_culprit(value: Any, seen: set[int]) -> str | None:
