@@ -135,7 +135,11 @@ def anatomy(value, seen=None):
     attributes = [*getattr(value, "__dict__", {}).items(), *((name, getattr(value, name, ...)) for name in slots)]
     if not items and not attributes:
         return type(value), repr(value)
-    return type(value), [anatomy(item, seen) for item in items], [(key, anatomy(item, seen)) for key, item in attributes]
+    return (
+        type(value),
+        [anatomy(item, seen) for item in items],
+        [(key, anatomy(item, seen)) for key, item in attributes],
+    )
 
 
 def assert_as_pickle_gives(value):
@@ -193,7 +197,9 @@ def test_random_values_that_share_parts_come_back_the_same():
 
 
 @settings(max_examples=200, derandomize=True)
-@given(st.decimals() | st.integers(-(2**200), 2**200) | st.timedeltas() | st.datetimes(timezones=st.sampled_from(ZONES)))
+@given(
+    st.decimals() | st.integers(-(2**200), 2**200) | st.timedeltas() | st.datetimes(timezones=st.sampled_from(ZONES))
+)
 def test_random_numbers_and_times_come_back_the_same(value):
     assert_as_pickle_gives(value)
 
@@ -387,8 +393,11 @@ def twin():
 class Cell:
     number: int
 
-@dataclasses.dataclass(slots=True)
-class Slotted:
+class Base:
+    __slots__ = ()
+
+@dataclasses.dataclass(slots=True, weakref_slot=True)
+class Slotted(Base):
     number: int
 
 class Row(typing.NamedTuple):
@@ -423,6 +432,8 @@ with mf.Engine(backend=sys.argv[1], workers=2):
     assert mf.from_items([0]).map(made).map(compact).collect() == [[True] * 7]
     keyed = records.filter(lambda value: type(value) in KEYS).map(lambda key: (key, 1))
     assert dict(keyed.fold(mf.Count()).collect()) == {cls(1): 2 for cls in KEYS}
+    pickled = mf.from_items([1j]).map(lambda number: (Slotted(number), Cell(number)))
+    assert pickled.collect() == [(Slotted(1j), Cell(1j))]
     assert mf.from_items([7]).map(local).collect()[0].number == 7
 """
 

@@ -13,7 +13,7 @@ from enum import Enum, IntEnum
 from typing import Any
 
 from mapfold.kernel import layout_tables, pickling
-from mapfold.kernel.layout_tables import Layout, entry_reference
+from mapfold.kernel.layout_tables import Layout, entry_reference, loaded
 from mapfold.kernel.misuse import type_name
 from mapfold.support.errors import RecordError
 
@@ -49,9 +49,9 @@ class KeyKind(IntEnum):
 def learn_key(cls: Any) -> Layout:
     """Enters a class in the table for keys."""
     layout = Layout(KeyKind.OTHER, entry_reference(layout_tables.for_keys, id(cls), cls))
-    if cls is getattr(sys.modules.get("_decimal"), "Decimal", None):
+    if cls is loaded("_decimal", "Decimal"):
         layout = layout._replace(kind=KeyKind.DECIMAL)
-    elif cls is getattr(sys.modules.get("uuid"), "UUID", None):
+    elif cls is loaded("uuid", "UUID"):
         layout = layout._replace(kind=KeyKind.UUID)
     elif issubclass(cls, Enum):
         # The bytes of other members may depend on the key's depth, or change with a mutable value.
@@ -61,9 +61,10 @@ def learn_key(cls: Any) -> Layout:
     elif issubclass(cls, tuple):
         if cls.__eq__ is tuple.__eq__ and cls.__iter__ is tuple.__iter__:
             layout = layout._replace(kind=KeyKind.TUPLE)
-    elif (names := _compared_fields(cls)) is not None and not _has_own_order(cls):
+    elif (names := _compared_fields(cls)) is not None:
         # A base with a rule of its own comes first. All of those but UUID have their own `__new__`.
-        if cls.__new__ is object.__new__ and not hasattr(cls, "urn"):
+        has_other_rule = cls.__new__ is not object.__new__ or loaded("uuid", "UUID") in cls.__mro__
+        if not has_other_rule and not _has_own_order(cls):
             layout = layout._replace(kind=KeyKind.DATACLASS, label=_dataclass_head(cls), fields=names)
     layout_tables.for_keys[id(cls)] = layout
     return layout
@@ -233,8 +234,8 @@ def _is_generated(method: Any) -> bool:
 
 
 def _has_own_order(cls: Any) -> bool:
-    methods = (getattr(cls, name) for name in ("__lt__", "__gt__"))
-    return any(method not in (object.__lt__, object.__gt__) and not _is_generated(method) for method in methods)
+    overridden = (name for name in ("__lt__", "__gt__") if getattr(cls, name) is not getattr(object, name))
+    return not all(_is_generated(getattr(cls, name)) for name in overridden)
 
 
 def _dataclass(key: Any, names: tuple[str, ...], grouping: bool, depth: int) -> bytes:

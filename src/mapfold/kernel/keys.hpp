@@ -133,8 +133,8 @@ inline bool append_decimal(Buffer& out, PyObject* key) {
 }
 
 inline __int128 microseconds_of(PyObject* duration) {
-    const int64_t seconds = int64_t(PyDateTime_DELTA_GET_DAYS(duration)) * 86'400 + PyDateTime_DELTA_GET_SECONDS(duration);
-    return __int128(seconds) * 1'000'000 + PyDateTime_DELTA_GET_MICROSECONDS(duration);
+    const __int128 days = PyDateTime_DELTA_GET_DAYS(duration), seconds = PyDateTime_DELTA_GET_SECONDS(duration);
+    return (days * 86'400 + seconds) * 1'000'000 + PyDateTime_DELTA_GET_MICROSECONDS(duration);
 }
 
 inline bool append_duration(Buffer& out, PyObject* key) {
@@ -155,8 +155,9 @@ inline int64_t ordinal_of(PyObject* date) {
 
 // The nanoseconds since the day before the year 1, which take 9 bytes from the year 585 on.
 inline bool append_aware_datetime(Buffer& out, PyObject* key) {
-    const int64_t minutes = (ordinal_of(key) * 24 + PyDateTime_DATE_GET_HOUR(key)) * 60 + PyDateTime_DATE_GET_MINUTE(key);
-    __int128 instant = (minutes * 60 + PyDateTime_DATE_GET_SECOND(key)) * 1'000'000 + PyDateTime_DATE_GET_MICROSECOND(key);
+    const int64_t hours = ordinal_of(key) * 24 + PyDateTime_DATE_GET_HOUR(key);
+    const int64_t seconds = (hours * 60 + PyDateTime_DATE_GET_MINUTE(key)) * 60 + PyDateTime_DATE_GET_SECOND(key);
+    __int128 instant = seconds * 1'000'000 + PyDateTime_DATE_GET_MICROSECOND(key);
     if (PyDateTime_DATE_GET_TZINFO(key) != PyDateTime_TimeZone_UTC) {
         const Owned offset(PyObject_CallMethodNoArgs(key, layouts::names.utcoffset));
         if (!PyDelta_CheckExact(offset.get())) return false;

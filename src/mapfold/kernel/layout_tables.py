@@ -5,8 +5,10 @@ No entry keeps its class alive, since a shipped class's name is free again only 
 
 from __future__ import annotations
 
+import sys
 import weakref
 from contextvars import ContextVar
+from itertools import count
 from typing import Any, NamedTuple
 
 
@@ -25,14 +27,32 @@ _usual_for_writing: dict[int, Layout] = {}
 for_writing: ContextVar[dict[int, Layout]] = ContextVar("for_writing", default=_usual_for_writing)
 for_reading: dict[bytes, Layout] = {}  # By label.
 for_keys: dict[int, Layout] = {}  # By the class's id.
+# A 64-bit number that changes whenever an entry is removed, so that the kernel can remember the ones that it found.
+version = bytearray(8)
+_versions = count(1)
 
 
 def entry_reference(table: dict[Any, Layout], key: object, subject: Any) -> weakref.ref[Any]:
     """A weak reference to the subject, which takes its entry out of the table before its id can be used again."""
-    return weakref.ref(subject, lambda _: table.pop(key, None))
+
+    def remove(_: object) -> None:
+        table.pop(key, None)
+        _change_version()
+
+    return weakref.ref(subject, remove)
 
 
 def forget_layouts() -> None:
     """Empties the tables. It is due whenever a class may have been changed, reloaded or given a name."""
     for table in (_usual_for_writing, for_reading, for_keys):
         table.clear()
+    _change_version()
+
+
+def _change_version() -> None:
+    version[:] = next(_versions).to_bytes(8)
+
+
+def loaded(module: str, name: str) -> Any:
+    """A module's attribute, or None. Nothing is imported, since no value comes from a module that is not loaded."""
+    return getattr(sys.modules.get(module), name, None)

@@ -17,6 +17,7 @@ class has other fields must refuse them.
 from __future__ import annotations
 
 import copyreg
+import math
 import sys
 from enum import Enum, EnumType, IntEnum
 from functools import reduce
@@ -26,7 +27,7 @@ from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from mapfold.kernel import layout_tables, pickling
-from mapfold.kernel.layout_tables import Layout, entry_reference
+from mapfold.kernel.layout_tables import Layout, entry_reference, loaded
 from mapfold.support.errors import MapfoldError
 
 
@@ -43,7 +44,7 @@ class Kind(IntEnum):
     ENUM = 7
     NAMED_TUPLE = 8
     DATACLASS = 9
-    SLOTTED_DATACLASS = 10  # The detail counts the fields in `__dict__`: cloudpickle's copy of a class has no slots.
+    SLOTTED_DATACLASS = 10
     MODEL = 11  # The detail gives each field's position.
 
 
@@ -102,9 +103,9 @@ def _class_entry(cls: type) -> tuple[Any, ...]:
     if cls in copyreg.dispatch_table:
         return (Kind.PICKLED,)
     for standard, (kind, module, name) in _STANDARD.items():
-        if cls is _loaded(module, name):
+        if cls is loaded(module, name):
             return kind, standard, (), _detail(cls, kind, ())
-    if cls is _loaded("_zoneinfo", "ZoneInfo"):
+    if cls is loaded("_zoneinfo", "ZoneInfo"):
         return (Kind.ZONE,)
     kind, fields = _shape(cls)
     if _pickles_plainly(cls, kind, fields) and (label := _label(cls, _shape_digest(kind, fields))):
@@ -120,12 +121,12 @@ def _shape(cls: Any) -> tuple[Kind, tuple[str, ...]]:
         names = _inherited(cls, "_fields")
         is_named = type(names) is tuple and all(type(name) is str for name in names)
         return (Kind.NAMED_TUPLE, names) if is_named else (Kind.PICKLED, ())
-    if _loaded("pydantic.main", "BaseModel") in cls.__mro__:
+    if loaded("pydantic.main", "BaseModel") in cls.__mro__:
         return Kind.MODEL, tuple(map(sys.intern, getattr(cls, "model_fields", ())))
     if _inherited(cls, "__dataclass_fields__") is not None:
         names = tuple(sys.intern(field.name) for field in import_module("dataclasses").fields(cls))
         return Kind.SLOTTED_DATACLASS if _slots(cls) else Kind.DATACLASS, names
-    return Kind.REDUCED if cls is _loaded("pydantic_core", "TzInfo") else Kind.PICKLED, ()
+    return Kind.REDUCED if cls is loaded("pydantic_core", "TzInfo") else Kind.PICKLED, ()
 
 
 def _detail(subject: Any, kind: Kind, fields: tuple[str, ...]) -> Any:
@@ -134,8 +135,6 @@ def _detail(subject: Any, kind: Kind, fields: tuple[str, ...]) -> Any:
             return import_module("uuid").SafeUUID.unknown
         case Kind.ZONE:
             return subject
-        case Kind.SLOTTED_DATACLASS:
-            return sum(_inherited(subject, name) is None for name in fields)
         case Kind.MODEL:
             return {name: position for position, name in enumerate(fields)}
     return None
@@ -147,18 +146,34 @@ def _pickles_plainly(cls: Any, kind: Kind, fields: tuple[str, ...]) -> bool:
         return False
     match kind:
         case Kind.ENUM:
-            is_usual = type(cls).__call__ is EnumType.__call__ and _inherited(cls, "_value_") is None
-            return is_usual and _overridden(cls, Enum) <= {"__new__", "__getnewargs__", "__getattribute__"}
+            return _is_plain_enum(cls)
         case Kind.NAMED_TUPLE:
             return _is_plain_named_tuple(cls)
         case Kind.MODEL:
-            return not _overridden(cls, _loaded("pydantic.main", "BaseModel")) and _slots(cls) == _MODEL_SLOTS
+            return not _overridden(cls, loaded("pydantic.main", "BaseModel")) and _slots(cls) == _MODEL_SLOTS
         case Kind.DATACLASS:
             has_setter = any(hasattr(type(_inherited(cls, name)), "__set__") for name in fields)
             return not has_setter and not _overridden(cls, object)
         case Kind.SLOTTED_DATACLASS:
             return _is_plain_slotted_dataclass(cls, fields)
     return kind == Kind.REDUCED
+
+
+def _is_plain_enum(cls: Any) -> bool:
+    if type(cls).__call__ is not EnumType.__call__ or _inherited(cls, "_value_") is not None:
+        return False
+    if _overridden(cls, Enum) - {"__new__", "__getnewargs__", "__getattribute__"}:  # A mixed-in type has these.
+        return False
+    return all(_is_found_by_value(cls, member) for member in cls.__members__.values())
+
+
+def _is_found_by_value(cls: Any, member: Any) -> bool:
+    """Some versions of pickle find a member by its name, and so can load one whose value does not lead to it."""
+    value = member._value_
+    try:
+        return cls._value2member_map_.get(value) is member and not (type(value) is float and math.isnan(value))
+    except TypeError:  # The class searches for an unhashable value.
+        return True
 
 
 def _is_plain_named_tuple(cls: Any) -> bool:
@@ -174,12 +189,12 @@ def _is_plain_named_tuple(cls: Any) -> bool:
 def _is_plain_slotted_dataclass(cls: Any, fields: tuple[str, ...]) -> bool:
     if _slots(cls) != set(fields):
         return False
-    if not all(isinstance(_inherited(cls, name), MemberDescriptorType | None) for name in fields):
+    if not all(isinstance(_inherited(cls, name), MemberDescriptorType) for name in fields):
         return False
     if not (overridden := _overridden(cls, object)):
         return bool(cls.__setattr__ is object.__setattr__)  # Pickle sets slots through it.
     return overridden == {"__getstate__", "__setstate__"} and all(
-        _inherited(cls, f"__{name}__") is _loaded("dataclasses", f"_dataclass_{name}")  # Those of a frozen class.
+        _inherited(cls, f"__{name}__") is loaded("dataclasses", f"_dataclass_{name}")  # Those of a frozen class.
         for name in ("getstate", "setstate")
     )
 
@@ -197,11 +212,6 @@ def _slots(cls: type) -> set[str]:
     declared = (vars(base).get("__slots__", ()) for base in cls.__mro__)
     names = {name for slots in declared for name in ([slots] if isinstance(slots, str) else slots)}
     return names - {"__dict__", "__weakref__"}
-
-
-def _loaded(module: str, name: str) -> Any:
-    """A module's attribute, or None. Nothing is imported, since no value comes from a module that is not loaded."""
-    return getattr(sys.modules.get(module), name, None)
 
 
 def _label(cls: type, shape: bytes) -> bytes | None:

@@ -17,7 +17,7 @@ from mapfold.kernel import key_rules, layout_tables, layouts, misuse, pickling, 
 END = object()
 CALLBACKS = (
     key_rules.encode_other, pickling.dumps, pickling.loads, text_rules.encode_field,
-    (layout_tables.for_writing, layout_tables.for_reading, layout_tables.for_keys,
+    (layout_tables.for_writing, layout_tables.for_reading, layout_tables.for_keys, layout_tables.version,
      layouts.learn_to_write, layouts.learn_to_read, key_rules.learn_key),
 )
 import_kernel()

@@ -109,8 +109,8 @@ inline PyObject* decode_decimal(const uint8_t*& from) {
 inline PyObject* decode_uuid(const uint8_t*& from) {
     const Class cls("u");
     Owned uuid(cls.new_instance());
-    set_attribute(uuid, layouts::names.integer, Owned(wide_integer_from(std::exchange(from, from + 16), 16, false)).get());
-    const Owned safety(decode_member(from));
+    const Owned number(wide_integer_from(std::exchange(from, from + 16), 16, false)), safety(decode_member(from));
+    set_attribute(uuid, layouts::names.integer, number.get());
     set_attribute(uuid, layouts::names.is_safe, safety.get() == Py_None ? cls.layout.detail() : safety.get());
     return uuid.release();
 }

@@ -36,7 +36,7 @@ class ObjectEncoder {
         switch (layout.kind()) {
             case layouts::kDecimal: return append_decimal(value);
             case layouts::kUuid: return append_uuid(value, layout);
-            case layouts::kCounter: return encoder_.is_first_visit(value) && encoder_.append_dict(kCounter, value, depth_);
+            case layouts::kCounter: return append_dict(kCounter, value);
             case layouts::kDefaultDict: return append_defaultdict(value);
             case layouts::kZone: return append_zone(value);
             case layouts::kReduced: return append_reduced(value, layout);
@@ -83,8 +83,8 @@ class ObjectEncoder {
 
     static bool has_dict(PyObject* instance) { return Py_TYPE(instance)->tp_dictoffset != 0; }
 
-    static Py_ssize_t attribute_count(PyObject* instance) {
-        return has_dict(instance) ? PyDict_Size(Owned(PyObject_GenericGetDict(instance, nullptr)).get()) : 0;
+    static bool has_attributes(PyObject* instance) {
+        return has_dict(instance) && PyDict_Size(Owned(PyObject_GenericGetDict(instance, nullptr)).get());
     }
 
     bool append_wide_integer(PyObject* integer) {
@@ -141,12 +141,14 @@ class ObjectEncoder {
                append_member(PyTuple_GET_ITEM(parts, 1));
     }
 
-    // Calls `append_item` for each item of a set, in the order of iteration.
+    // Calls `append_item` for each item of a set. Iteration has the table's order, in which -1 marks a removed item.
     template <typename Append>
     static bool append_each(PyObject* set, Append&& append_item) {
-        const Owned items(PyObject_GetIter(set));
-        for (Py_ssize_t left = PySet_GET_SIZE(set); left > 0; --left) {
-            if (!append_item(Owned(PyIter_Next(items.get())).get())) return false;
+        const setentry* entry = reinterpret_cast<PySetObject*>(set)->table;
+        for (Py_ssize_t left = PySet_GET_SIZE(set); left > 0; ++entry) {
+            if (!entry->key || entry->hash == -1) continue;
+            if (!append_item(entry->key)) return false;
+            --left;
         }
         return true;
     }
@@ -158,11 +160,15 @@ class ObjectEncoder {
         return append_each(set, [this](PyObject* item) { return append_member(item); });
     }
 
+    bool append_dict(Tag tag, PyObject* dict) {
+        return encoder_.is_first_visit(dict) && encoder_.append_dict(tag, dict, depth_);
+    }
+
     bool append_defaultdict(PyObject* dict) {
         PyObject* factory = stored(dict, layouts::names.default_factory);
         for (uint8_t number = 0; number < kFactories; ++number) {
             if (factory != default_factory(number)) continue;
-            if (!encoder_.is_first_visit(dict) || !encoder_.append_dict(kDefaultDict, dict, depth_)) return false;
+            if (!append_dict(kDefaultDict, dict)) return false;
             out_.push(number);
             return true;
         }
@@ -195,7 +201,7 @@ class ObjectEncoder {
     }
 
     bool append_named_tuple(PyObject* tuple, const Layout& layout) {
-        if (PyTuple_GET_SIZE(tuple) != layout.field_count() || attribute_count(tuple)) return false;
+        if (PyTuple_GET_SIZE(tuple) != layout.field_count() || has_attributes(tuple)) return false;
         append_label(kNamedTuple, layout);
         return encoder_.append_items(kTuple, tuple, depth_);
     }
@@ -207,8 +213,7 @@ class ObjectEncoder {
     }
 
     bool append_slotted_dataclass(PyObject* instance, const Layout& layout) {
-        if (attribute_count(instance) != PyLong_AsSsize_t(layout.detail())) return false;
-        if (!encoder_.is_first_visit(instance)) return false;
+        if (has_attributes(instance) || !encoder_.is_first_visit(instance)) return false;
         append_label(kDataclass, layout);
         append_varint(out_, uint64_t(layout.field_count()));
         for (Py_ssize_t i = 0; i < layout.field_count(); ++i) {

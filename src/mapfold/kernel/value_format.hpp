@@ -39,7 +39,8 @@ enum Tag : uint8_t {
 constexpr uint8_t kFactories = 7;
 
 inline PyObject* default_factory(uint8_t number) {
-    PyTypeObject* const types[] = {&PyLong_Type, &PyFloat_Type, &PyUnicode_Type, &PyList_Type, &PySet_Type, &PyDict_Type};
+    PyTypeObject* const types[] = {&PyLong_Type, &PyFloat_Type, &PyUnicode_Type,
+                                   &PyList_Type, &PySet_Type,   &PyDict_Type};
     return number ? reinterpret_cast<PyObject*>(types[number - 1]) : Py_None;
 }
 
@@ -47,7 +48,9 @@ MAPFOLD_INLINE uint64_t zigzag(int64_t number) { return uint64_t(number) << 1 ^ 
 
 MAPFOLD_INLINE int64_t unzigzag(uint64_t folded) { return int64_t(folded >> 1 ^ (0 - (folded & 1))); }
 
-MAPFOLD_INLINE void append_varint(Buffer& out, uint64_t number) { out.end_at(put_varint(out.room(kMaxVarint), number)); }
+MAPFOLD_INLINE void append_varint(Buffer& out, uint64_t number) {
+    out.end_at(put_varint(out.room(kMaxVarint), number));
+}
 
 MAPFOLD_INLINE void append_header(Buffer& out, Tag tag, uint64_t number) {
     uint8_t* to = out.room(1 + kMaxVarint);

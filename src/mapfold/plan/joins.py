@@ -179,11 +179,11 @@ class _Join:
 
 
 def _pairs_of_hot_keys(hot: frozenset[bytes], key: Any, values: Iterator[Any]) -> Any:
-    return ((key, value) for value in values) if native.encode_key(key) in hot else []
+    return ((key, value) for value in values) if native.encode_key(key, True) in hot else []
 
 
 def _elsewhere(partitions: int, key: Any, value: Any) -> list[int]:
-    home = native.partition_of(native.encode_key(key), partitions)
+    home = native.partition_of(native.encode_key(key, True), partitions)
     return [partition for partition in range(partitions) if partition != home]
 
 

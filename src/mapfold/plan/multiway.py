@@ -91,7 +91,7 @@ class _Grid:
         corner = 0
         for name, share, stride in self._axes:
             # With its name, so that two keys that are often equal still fill the grid.
-            corner += stride * native.partition_of(native.encode_key((name, row[0][name])), share)
+            corner += stride * native.partition_of(native.encode_key((name, row[0][name]), True), share)
         return [corner + offset for offset in self._offsets]
 
 
