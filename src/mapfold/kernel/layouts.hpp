@@ -1,6 +1,9 @@
 // Finds how the instances of a class are encoded, in the tables of layout_tables.py.
 #pragma once
 
+#include <Python.h>
+#include <structmember.h>
+
 #include <utility>
 
 #include "objects.hpp"
@@ -17,12 +20,14 @@ enum Kind {
 // As key_rules.KeyKind.
 enum KeyKind { kOtherKey, kDecimalKey, kUuidKey, kMemberKey, kTupleKey, kDataclassKey };
 
+// As layouts._MODEL_SLOTS.
+enum ModelSlot { kFieldsSet, kExtra, kPrivate };
+
 // Borrowed from the kernel's CALLBACKS.
 inline PyObject *for_writing, *for_reading, *for_keys, *version, *learn_to_write, *learn_to_read, *learn_key;
 
 struct Names {
-    PyObject *dict, *reduce, *init_arguments, *utcoffset, *integer, *is_safe, *default_factory, *value, *members,
-        *fields_set, *extra, *private_attributes;
+    PyObject *reduce, *init_arguments, *utcoffset, *integer, *is_safe, *default_factory, *value, *members;
 };
 inline Names names;
 
@@ -31,9 +36,8 @@ inline void import_tables(PyObject* callbacks) {
     for (PyObject** to : {&for_writing, &for_reading, &for_keys, &version}) *to = *from++;
     for (PyObject** to : {&learn_to_write, &learn_to_read, &learn_key}) *to = *from++;
     const auto name = [](const char* text) { return checked(PyUnicode_InternFromString(text)); };
-    names = {name("__dict__"), name("__reduce__"), name("__getinitargs__"), name("utcoffset"), name("int"),
-             name("is_safe"), name("default_factory"), name("_value_"), name("_value2member_map_"),
-             name("__pydantic_fields_set__"), name("__pydantic_extra__"), name("__pydantic_private__")};
+    names = {name("__reduce__"), name("__getinitargs__"), name("utcoffset"), name("int"),
+             name("is_safe"), name("default_factory"), name("_value_"), name("_value2member_map_")};
 }
 
 // A layout_tables.Layout. It owns a reference, since any Python code may empty the tables.
@@ -46,6 +50,12 @@ class Layout {
     Py_ssize_t field_count() const { return PyTuple_GET_SIZE(item(3)); }
     PyObject* field(Py_ssize_t position) const { return PyTuple_GET_ITEM(item(3), position); }
     PyObject* detail() const { return item(4); }
+
+    // Null while the slot is empty.
+    PyObject*& slot(PyObject* model, ModelSlot which) const {
+        const auto* descriptor = reinterpret_cast<PyMemberDescrObject*>(PyTuple_GET_ITEM(detail(), which));
+        return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(model) + descriptor->d_member->offset);
+    }
 
    private:
     PyObject* item(int position) const { return PyTuple_GET_ITEM(tuple_.get(), position); }

@@ -45,7 +45,7 @@ class Kind(IntEnum):
     NAMED_TUPLE = 8
     DATACLASS = 9
     SLOTTED_DATACLASS = 10
-    MODEL = 11  # The detail gives each field's position.
+    MODEL = 11  # The detail has the descriptors of `_MODEL_SLOTS`.
 
 
 _STANDARD = {
@@ -59,7 +59,7 @@ _HOOKS = (
     *("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs_ex__", "__getnewargs__"),
     *("__new__", "__getattribute__", "__getattr__", "__class__"),
 )
-_MODEL_SLOTS = {"__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"}
+_MODEL_SLOTS = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 
 
 def learn_to_write(subject: Any) -> None:
@@ -122,7 +122,8 @@ def _shape(cls: Any) -> tuple[Kind, tuple[str, ...]]:
         is_named = type(names) is tuple and all(type(name) is str for name in names)
         return (Kind.NAMED_TUPLE, names) if is_named else (Kind.PICKLED, ())
     if loaded("pydantic.main", "BaseModel") in cls.__mro__:
-        return Kind.MODEL, tuple(map(sys.intern, getattr(cls, "model_fields", ())))
+        is_known = _has_only_slots(cls, _MODEL_SLOTS)  # The kernel reads and writes them in place.
+        return (Kind.MODEL, tuple(map(sys.intern, cls.model_fields))) if is_known else (Kind.PICKLED, ())
     if _inherited(cls, "__dataclass_fields__") is not None:
         names = tuple(sys.intern(field.name) for field in import_module("dataclasses").fields(cls))
         return Kind.SLOTTED_DATACLASS if _slots(cls) else Kind.DATACLASS, names
@@ -136,7 +137,7 @@ def _detail(subject: Any, kind: Kind, fields: tuple[str, ...]) -> Any:
         case Kind.ZONE:
             return subject
         case Kind.MODEL:
-            return {name: position for position, name in enumerate(fields)}
+            return tuple(_inherited(subject, name) for name in _MODEL_SLOTS)
     return None
 
 
@@ -150,7 +151,7 @@ def _pickles_plainly(cls: Any, kind: Kind, fields: tuple[str, ...]) -> bool:
         case Kind.NAMED_TUPLE:
             return _is_plain_named_tuple(cls)
         case Kind.MODEL:
-            return not _overridden(cls, loaded("pydantic.main", "BaseModel")) and _slots(cls) == _MODEL_SLOTS
+            return not _overridden(cls, loaded("pydantic.main", "BaseModel"))
         case Kind.DATACLASS:
             has_setter = any(hasattr(type(_inherited(cls, name)), "__set__") for name in fields)
             return not has_setter and not _overridden(cls, object)
@@ -187,9 +188,7 @@ def _is_plain_named_tuple(cls: Any) -> bool:
 
 
 def _is_plain_slotted_dataclass(cls: Any, fields: tuple[str, ...]) -> bool:
-    if _slots(cls) != set(fields):
-        return False
-    if not all(isinstance(_inherited(cls, name), MemberDescriptorType) for name in fields):
+    if not _has_only_slots(cls, fields):
         return False
     if not (overridden := _overridden(cls, object)):
         return bool(cls.__setattr__ is object.__setattr__)  # Pickle sets slots through it.
@@ -206,6 +205,10 @@ def _overridden(cls: type, base: type) -> set[str]:
 def _inherited(cls: type, name: str) -> Any:
     """A class's attribute as it is stored, or None. No descriptor or metaclass is asked."""
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def _has_only_slots(cls: type, names: tuple[str, ...]) -> bool:
+    return _slots(cls) == set(names) and all(isinstance(_inherited(cls, name), MemberDescriptorType) for name in names)
 
 
 def _slots(cls: type) -> set[str]:

@@ -151,10 +151,10 @@ inline PyObject* decode_model(const Class& cls, const uint8_t*& from) {
         if (PySet_Add(given.get(), name.get())) throw PythonError();
     }
     Owned model(cls.type()->tp_alloc(cls.type(), 0));
-    set_attribute(model, layouts::names.dict, dict.get());
-    set_attribute(model, layouts::names.fields_set, given.get());
-    decode_attribute(model, layouts::names.extra, from);
-    decode_attribute(model, layouts::names.private_attributes, from);
+    if (PyObject_GenericSetDict(model.get(), dict.get(), nullptr)) throw PythonError();
+    cls.layout.slot(model.get(), layouts::kFieldsSet) = Py_NewRef(given.get());
+    cls.layout.slot(model.get(), layouts::kExtra) = decode_member(from);
+    cls.layout.slot(model.get(), layouts::kPrivate) = decode_member(from);
     return model.release();
 }
 

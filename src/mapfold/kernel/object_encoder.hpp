@@ -224,8 +224,10 @@ class ObjectEncoder {
     }
 
     bool append_model(PyObject* model, const Layout& layout) {
-        PyObject *dict = stored(model, layouts::names.dict), *given = stored(model, layouts::names.fields_set);
-        if (!dict || !given || !PySet_CheckExact(given) || !encoder_.is_first_visit(model)) return false;
+        PyObject* given = layout.slot(model, layouts::kFieldsSet);
+        PyObject *extra = layout.slot(model, layouts::kExtra), *hidden = layout.slot(model, layouts::kPrivate);
+        if (!given || !extra || !hidden || !PySet_CheckExact(given) || !encoder_.is_first_visit(model)) return false;
+        PyObject* dict = Owned(PyObject_GenericGetDict(model, nullptr)).get();  // The model keeps it alive.
         // Pickle keeps these two as objects of their own, so something else may share them.
         for (PyObject* part : {dict, given}) {
             if (Py_REFCNT(part) > 1 && !encoder_.is_first_visit(part)) return false;
@@ -234,13 +236,12 @@ class ObjectEncoder {
         if (!append_attributes(dict, layout)) return false;
         append_varint(out_, uint64_t(PySet_GET_SIZE(given)));
         const auto append_name = [&](PyObject* name) {
-            if (!PyUnicode_CheckExact(name)) return false;
-            PyObject* position = PyDict_GetItemWithError(layout.detail(), name);
-            append_varint(out_, position ? PyLong_AsSize_t(position) + 1 : 0);
-            return position || append_member(name);
+            Py_ssize_t number = layout.field_count();
+            while (number && !is_same_name(name, layout.field(number - 1))) --number;
+            append_varint(out_, uint64_t(number));
+            return number || append_member(name);
         };
-        return append_each(given, append_name) && append_attribute(model, layouts::names.extra) &&
-               append_attribute(model, layouts::names.private_attributes);
+        return append_each(given, append_name) && append_member(extra) && append_member(hidden);
     }
 
     bool append_attributes(PyObject* dict, const Layout& layout) {
@@ -265,8 +266,11 @@ class ObjectEncoder {
         return true;
     }
 
+    // A key of a dictionary or a set has its hash already, and so has an interned field.
     static bool is_same_name(PyObject* name, PyObject* field) {
-        return name == field || (PyUnicode_CheckExact(name) && PyUnicode_Compare(name, field) == 0);
+        if (name == field) return true;
+        const auto hash = [](PyObject* text) { return reinterpret_cast<PyASCIIObject*>(text)->hash; };
+        return PyUnicode_CheckExact(name) && hash(name) == hash(field) && PyUnicode_Compare(name, field) == 0;
     }
 
     Encoder& encoder_;
