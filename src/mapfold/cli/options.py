@@ -22,7 +22,7 @@ _OPTIONS: dict[str, _Option] = {}
 
 def _section(title: str) -> Callable[..., None]:
     def define(flags: str, metavar: str | None, help: str, **keywords: Any) -> None:
-        keywords |= {"metavar": metavar} if metavar else {"action": "store_true"}
+        keywords = ({"metavar": metavar} if metavar else {"action": "store_true"}) | keywords
         _OPTIONS[flags.split()[-1]] = _Option(flags.split(), title, {"help": help, **keywords})
 
     return define

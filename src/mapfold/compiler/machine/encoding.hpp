@@ -101,9 +101,8 @@ class PlainEncoder {
 };
 
 __attribute__((noinline)) inline void append_boxed_value(Heap& heap, Buffer& out, Value value) {
-    const size_t start = out.size;
     values::append(out, Owned(box(heap, value)).get());
-    heap.epoch += out.data[start] == values::kPickle;
+    ++heap.epoch;  // Pickling runs Python code.
 }
 
 // As values::append.

@@ -83,7 +83,7 @@ class Job(Driver):
         self.side_files = SideFiles(settings.files)
         self.records_dependencies = False  # Set it before any task runs. A job that can be resumed always does.
         self._locator = Locator(self._plan, self.ledger.results)
-        self._shipment = Shipment()
+        self._shipment = Shipment(sends_sources=self._settings.compile)
         self._recent_broadcasts: deque[dict[str, str]] = deque(maxlen=_SUBMISSIONS_REMEMBERED)
         self._adoptions: dict[int, tuple[Submitter, int, Sequence[TaskResult]]] = {}
         self._skipped_earlier: list[Skipped] = []

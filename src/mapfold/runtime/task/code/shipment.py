@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from mapfold.compiler.sent_sources import load_code
+from mapfold.kernel.layout_tables import forget_layouts
 from mapfold.kernel.misuse import function_name, type_name
 from mapfold.kernel.pickling import CACHED_FUNCTION, CodePickler, dumps, name_class
 from mapfold.plan.program import Program
@@ -26,6 +27,7 @@ class Shipment:
     def __init__(self, sends_sources: bool = False) -> None:
         self._sends_sources = sends_sources
         self._sources: dict[str, str] = {}
+        forget_layouts()  # A module may have been reloaded since the last job's records were read.
         self.classes: dict[str, type] = {}
         self.broadcasts: dict[str, bytes | None] = {}  # Those met since the driver last emptied it.
         self.finder = StateFinder()
@@ -90,7 +92,17 @@ class _Pickler(CodePickler):
             self._shipment.imported[id(value)] = value
         elif isinstance(value, type) and value.__module__ != "builtins":
             self._shipment.classes[name_class(value)] = value
+            _keep_slots(value, reduced)
         return reduced
+
+
+def _keep_slots(cls: type, reduced: Any) -> None:
+    """Gives the copy of a class its slots, which cloudpickle leaves out. The original could not load its instances."""
+    if issubclass(cls, tuple):  # Its slots are empty, and NamedTuple refuses them.
+        return
+    if "__slots__" in vars(cls) and reduced[0].__name__ == "_make_skeleton_class":
+        _, _, _, namespace, *_ = reduced[1]
+        namespace["__slots__"] = vars(cls)["__slots__"]
 
 
 def _find_culprit(value: Any, seen: set[int]) -> str | None:
