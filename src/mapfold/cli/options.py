@@ -87,7 +87,7 @@ _define("--task-timeout", "SECONDS", "restart a task with no progress (default: 
 _define("--speculate", None, "start backups of slow tasks")
 _define("--resume", None, "go on from the work that a failed run kept")
 _define("--reuse-unchecked", None, "reuse work that used the clock, the network or another program")
-_define("--no-compile", None, "run the job's functions in CPython", dest="compile", action="store_false")
+_define("--no-compile", None, "run the job's functions in CPython", dest="compile", action="store_false", default=None)
 _define("--debug", None, "replay a failing record under the debugger")
 _define("--redact", None, "keep the data out of errors, reports and saved work")
 _define("--report", "FILE", "describe the run in an .html or .json file", action="append")

@@ -51,7 +51,10 @@ class Pack:
 
 
 Operand = Register | Constant | Pack
+Consumer = Callable[[Operand], object]  # Writes the code that takes one item.
+Producer = Callable[[Consumer], object]  # Writes a loop, whose items go to the consumer.
 
+NONE = Constant(None)
 NOTHING, DISCARDED, THROWN = Register(0), Register(1), Register(2)  # As in machine/machine.hpp.
 RESERVED = 3
 

@@ -14,13 +14,24 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from mapfold.compiler import calls, expressions, loops, statements
-from mapfold.compiler.builder import Builder, Python, kept
-from mapfold.compiler.code import NOTHING, Constant, Label, Line, Operand, Pack, Program, Register, Unsupported
-from mapfold.compiler.functions import Consumer
+from mapfold.compiler.code import (
+    NONE,
+    NOTHING,
+    Constant,
+    Consumer,
+    Label,
+    Line,
+    Operand,
+    Pack,
+    Program,
+    Register,
+    Unsupported,
+)
+from mapfold.compiler.frontend import calls, loops, statements
+from mapfold.compiler.frontend.builder import Builder, Python, kept
+from mapfold.compiler.frontend.scopes import Scope
+from mapfold.compiler.frontend.stubs import Frame
 from mapfold.compiler.links import Link
-from mapfold.compiler.scopes import Scope
-from mapfold.compiler.stubs import Frame
 from mapfold.kernel import misuse, native
 from mapfold.support.compilation import Compilation
 
@@ -56,7 +67,9 @@ def name_of(function: Any) -> str | None:
     """What the user knows the function as. None if it is one of mapfold's own, and they gave none."""
     while True:
         owner = getattr(function, "__self__", None)
-        if not str(getattr(function.func if type(function) is partial else function, "__module__", "")).startswith(_OWN_MODULES):
+        if not str(getattr(function.func if type(function) is partial else function, "__module__", "")).startswith(
+            _OWN_MODULES
+        ):
             break
         parts = function.args if type(function) is partial else getattr(owner or function, "__dict__", {}).values()
         if (function := next((each for each in parts if callable(each) or hasattr(each, "merge")), None)) is None:
@@ -119,13 +132,13 @@ class _Writer:
     def sink_consumer(self, sink: native.Sink) -> Consumer | None:
         emit = self._builder.emit
         if type(sink) is native.Sink:
-            return lambda record: emit("emit_nothing") and None
+            return lambda record: emit("emit_nothing")
         if type(sink) is native.LineSink:
-            return lambda record: emit("emit_line", record) and None
+            return lambda record: emit("emit_line", record)
         if type(sink) is native.ValueSink and sink.prepare is None:
-            return lambda record: emit("emit_value", record) and None
+            return lambda record: emit("emit_value", record)
         if type(sink) is native.KeptSink:
-            return lambda record: emit("emit_kept", record) and None
+            return lambda record: emit("emit_kept", record)
         if type(sink) is not native.SortingCollector and type(sink) is not native.CombiningCollector:
             return None
         if type(encoder := sink.encoder) is native.OrderEncoder:
@@ -171,7 +184,9 @@ class _Writer:
         elif link.kind == "filter":
             record = kept(builder.whole(record))
             verdict, skip = builder.whole(self._call(link.function, [record])), Label()
-            builder.emit("jump_unless_true", verdict, to=skip, python=Python(misuse.is_true, [verdict, Constant(link.function)]))
+            builder.emit(
+                "jump_unless_true", verdict, to=skip, python=Python(misuse.is_true, [verdict, Constant(link.function)])
+            )
             rest(record)
             builder.place(skip)
         else:
@@ -191,17 +206,22 @@ class _Writer:
             # Only a list needs no check that it is meant as records.
             builder.emit("jump_if_list", results, to=(is_checked := Label()))
             checked = builder.python(None, native.iterate_records, results, function, Constant(link.none_is_empty))
-            builder.move(holder := Register(results.number) if isinstance(results, Register) and results.is_temporary else builder.register(), checked)
+            builder.move(
+                holder := Register(results.number)
+                if isinstance(results, Register) and results.is_temporary
+                else builder.register(),
+                checked,
+            )
             builder.jump(ready := Label())
             builder.place(is_checked)
             if not (isinstance(results, Register) and results.is_temporary):
                 builder.move(holder, results)
             builder.place(ready)
             returned = walk.returned = builder.register()
-            builder.move(returned, expressions.NONE)
+            builder.move(returned, NONE)
             walk.over(holder, Python(_same, [holder]))(rest)
         if isinstance(returned, Register):
-            builder.emit("jump_if_is", returned, expressions.NONE, to=(done := Label()))
+            builder.emit("jump_if_is", returned, NONE, to=(done := Label()))
             builder.python(None, _refuse_returned, returned, function)
             builder.place(done)
 
@@ -248,7 +268,11 @@ class _Writer:
             builder.emit("emit_staged", chosen, number=encoder.partitions, python=python)
 
     def _ordered(self, key: Callable[[Any], Any] | None, record: Operand) -> None:
-        record = kept(record) if isinstance(record, Pack) and all(isinstance(each, Register) for each in record.items) else kept(self._builder.whole(record))
+        record = (
+            kept(record)
+            if isinstance(record, Pack) and all(isinstance(each, Register) for each in record.items)
+            else kept(self._builder.whole(record))
+        )
         self._builder.emit("emit_ordered", record, NOTHING if key is None else self._call(key, [record]))
 
 

@@ -15,7 +15,10 @@ class Compilation(NamedTuple):
     def describe(self) -> str:
         if self.refusal:
             return f"{self.function} runs in CPython: {self.refusal}"
-        lines = [f"{line} ({count:,} time{'s' * (count > 1)})" if count else line for line, count in self.python_calls.items()]
+        lines = [
+            f"{line} ({count:,} time{'s' * (count > 1)})" if count else line
+            for line, count in self.python_calls.items()
+        ]
         return f"{self.function} is compiled" + (f", and calls Python at {', '.join(lines)}" if lines else "")
 
 

@@ -53,7 +53,9 @@ def _stage(stage: PlannedStage, ledger: Ledger) -> dict[str, Any]:
         "feeders": stage.feeders,
         "actions": stage_actions(stage),
         "notes": list(stage.notes),
-        "functions": [found._asdict() for found in added_up(each for result in results.values() for each in result.compilations)],
+        "functions": [
+            found._asdict() for found in added_up(each for result in results.values() for each in result.compilations)
+        ],
         "estimated_bytes": stage.size,
         "bytes_in": sum(
             result.counters.get(f"{phase}.bytes_in", 0) for result in results.values() for phase in _PHASES

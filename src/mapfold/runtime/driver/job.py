@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mapfold.formats.files import FilePiece
 from mapfold.compiler.links import is_observed
+from mapfold.formats.files import FilePiece
 from mapfold.plan import logical, requests
 from mapfold.plan.branches import Branch, StageGroup, kept
 from mapfold.plan.builder import PlanOptions

@@ -28,7 +28,9 @@ class TaskCompiler:
 
     def combine(self, collector: native.CombiningCollector) -> None:
         links, ordinary = [Link("reduce", collector.combiner)], collector.combining_stream
-        collector.combining_stream = self._load(partial(compile_combiner, collector), links, collector.groups, collector, ordinary)
+        collector.combining_stream = self._load(
+            partial(compile_combiner, collector), links, collector.groups, collector, ordinary
+        )
         self._cleanup.callback(setattr, collector, "combining_stream", None)  # They refer to each other.
 
     def compilations(self) -> list[Compilation]:
@@ -49,7 +51,11 @@ class TaskCompiler:
         try:
             steps = compile()
         except Unsupported as reason:
-            self._refused += [Compilation(name, str(reason), {}) for link in links if link.kind != "probe" and (name := name_of(link.function))]
+            self._refused += [
+                Compilation(name, str(reason), {})
+                for link in links
+                if link.kind != "probe" and (name := name_of(link.function))
+            ]
             return ordinary
         if not steps.is_worthwhile or not (links or steps.fills_sink):
             self._running.append((steps, None))

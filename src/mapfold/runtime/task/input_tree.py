@@ -99,7 +99,9 @@ class InputTree:
         if self._crash_file is not None:
             source.source.on_record = partial(_note_record, self._crash_file, source, self._spec.options.redact)
         skip = partial(self._skip_record, source) if self._spec.options.max_bad_records else None
-        pipeline = Pipeline(self._context, self._shares.hold, self._none_is_empty, skip, self._settled_counts, self.compiler)
+        pipeline = Pipeline(
+            self._context, self._shares.hold, self._none_is_empty, skip, self._settled_counts, self.compiler
+        )
         pipeline.connect(source.source, stream, source.reducer, steps, sink)
         return pipeline
 
@@ -143,9 +145,7 @@ class InputTree:
                 sizes.append(sum(block.size for block in blocks))
         shares, compress = self._shares, self._spec.compress
         shuffled = sum(sizes) if sizes else None
-        return MergeInput(
-            reading, sides, shuffled, next(self._paths), shares.merge, shares.frame, compress
-        )
+        return MergeInput(reading, sides, shuffled, next(self._paths), shares.merge, shares.frame, compress)
 
     def _runs_of(self, side: InTask, source: Input) -> Runs:
         if side.partitions is not None:

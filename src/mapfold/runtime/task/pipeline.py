@@ -88,7 +88,11 @@ class Pipeline:
                 stream = {"map": native.Map, "filter": native.Filter, "probe": native.Probe}[kind](stream, function)
         # With no steps, only what a source lends is worth compiling.
         has_gain = links or (sink is not None and isinstance(upstream, native.RecordSource))
-        return self._compiler.stream(upstream, links, sink, stream) if self._compiler and has_gain else cast(native.Stream, stream)
+        return (
+            self._compiler.stream(upstream, links, sink, stream)
+            if self._compiler and has_gain
+            else cast(native.Stream, stream)
+        )
 
     def _raise_upstream_failure(self) -> None:
         """Raises the first failure, which is the cause whatever the functions after it made of it."""

@@ -23,7 +23,7 @@ _RUNNERS = (
     "formats/database/",
 )
 _NOT_RUNNERS = (
-    "compiler/sources",
+    "compiler/frontend/sources",
     "runtime/task/commands/pipes",
     "runtime/task/commands/command",
     "runtime/task/commands/reporter",

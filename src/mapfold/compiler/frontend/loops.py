@@ -15,14 +15,25 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from mapfold.compiler import calls, consumers, expressions, functions, hints, iterators, statements, support
-from mapfold.compiler.analysis import Comprehension
-from mapfold.compiler.builder import Builder, Python, kept
-from mapfold.compiler.code import NOTHING, THROWN, UNKNOWN, Constant, Label, Operand, Pack, Register
-from mapfold.compiler.functions import Activation, Body, Consumer
-from mapfold.compiler.scopes import Scope
+from mapfold.compiler import support
+from mapfold.compiler.code import (
+    NONE,
+    NOTHING,
+    THROWN,
+    UNKNOWN,
+    Constant,
+    Consumer,
+    Label,
+    Operand,
+    Pack,
+    Producer,
+    Register,
+)
+from mapfold.compiler.frontend import calls, consumers, expressions, functions, hints, iterators, statements
+from mapfold.compiler.frontend.analysis import Comprehension
+from mapfold.compiler.frontend.builder import Builder, Python, kept
+from mapfold.compiler.frontend.scopes import Scope
 
-Producer = Callable[[Consumer], object]
 Then = Callable[[Producer], None]
 
 # How an iterator walks, as in machine/iteration.hpp.
@@ -49,7 +60,9 @@ class Walk:
         """Goes to the label with the next item, or else falls through."""
         builder, failed = self._builder, Label()
         with builder.within(builder.inner(failed)):
-            builder.emit("next", self.iterator, self.returned or NOTHING, out=item, to=found, number=int(bool(self.returned)))
+            builder.emit(
+                "next", self.iterator, self.returned or NOTHING, out=item, to=found, number=int(bool(self.returned))
+            )
         with builder.cold(failed):
             builder.rethrow_through(self._node)
 
@@ -83,15 +96,29 @@ def is_producer(scope: Scope, node: ast.expr) -> bool:
     hint = hints.of_expression(scope, node.func)
     if hint is UNKNOWN or hint is re.finditer:
         return _is_view(node) or getattr(node.func, "attr", None) == "finditer"
-    return any(hint is known for known in (range, reversed, enumerate, zip, map, filter)) or bool(iterators.model_of(hint)) or hints.is_generator(hint)
+    return (
+        any(hint is known for known in (range, reversed, enumerate, zip, map, filter))
+        or bool(iterators.model_of(hint))
+        or hints.is_generator(hint)
+    )
 
 
 def iterable(builder: Builder, node: ast.expr, at: ast.AST, then: Then) -> None:
     """Evaluates the expression as far as `iter` would, and calls `then` with a producer of its items."""
     if isinstance(node, ast.GeneratorExp):
         scope = builder.scope
-        iterable(builder, node.generators[0].iter, node, lambda first: then(partial(_generate, builder, scope, node, at, first)))
-    elif isinstance(node, ast.Call) and builder.speculates and is_producer(builder.scope, node) and not _is_walk(builder.scope, node):
+        iterable(
+            builder,
+            node.generators[0].iter,
+            node,
+            lambda first: then(partial(_generate, builder, scope, node, at, first)),
+        )
+    elif (
+        isinstance(node, ast.Call)
+        and builder.speculates
+        and is_producer(builder.scope, node)
+        and not _is_walk(builder.scope, node)
+    ):
         _producing_call(builder, node, at, then)
     elif builder.scope.is_engine and type(fixed := hints.of_setting(builder.scope, node)) is tuple:
         then(lambda consumer: [consumer(Pack(list(map(Constant, item)))) for item in fixed])
@@ -124,13 +151,19 @@ def walk(builder: Builder, node: ast.expr, at: ast.AST) -> Walk:
     method = calls.find_method(builder, node.func, owner, name) if node.args else calls.OWN_METHOD
     given = [builder.whole(expressions.value(builder, argument)) for argument in node.args]
     python = calls.method_fallback(node, method, owner, name, given, {})
-    python = Python(f"return _{len(python.arguments)}({str(python.body).removeprefix('return ')})", [*python.arguments, _ITER], node)
+    python = Python(
+        f"return _{len(python.arguments)}({str(python.body).removeprefix('return ')})", [*python.arguments, _ITER], node
+    )
     fields |= {"callee": method, "expected": support.OWN_METHOD, "python": python}
-    builder.emit("iterate_view" if name in _VIEWS else "iterate_matches", owner, *given, number=_VIEWS.get(name, 0), **fields)
+    builder.emit(
+        "iterate_view" if name in _VIEWS else "iterate_matches", owner, *given, number=_VIEWS.get(name, 0), **fields
+    )
     return made
 
 
-def guarded(builder: Builder, guard: Callable[[Label], None] | None, fast: Callable[[], None], generic: Callable[[], None]) -> None:
+def guarded(
+    builder: Builder, guard: Callable[[Label], None] | None, fast: Callable[[], None], generic: Callable[[], None]
+) -> None:
     """As `calls.either`, for code with no result."""
     if guard is None:
         fast()
@@ -145,9 +178,13 @@ def guarded(builder: Builder, guard: Callable[[Label], None] | None, fast: Calla
         builder.jump(done)
 
 
-def generator_of(builder: Builder, target: calls.Target, call: ast.AST | None, shown_at: ast.AST | None = None) -> Producer:
+def generator_of(
+    builder: Builder, target: calls.Target, call: ast.AST | None, shown_at: ast.AST | None = None
+) -> Producer:
     # The consumer may assign the caller's variables while the generator is suspended.
-    arguments = {name: given if builder.scope.is_engine else _own(builder, given) for name, given in target.arguments.items()}
+    arguments = {
+        name: given if builder.scope.is_engine else _own(builder, given) for name, given in target.arguments.items()
+    }
     return lambda consumer: functions.run_generator(builder, target.body, arguments, call, consumer, shown_at)
 
 
@@ -163,10 +200,12 @@ def comprehension(builder: Builder, node: ast.ListComp | ast.SetComp | ast.DictC
             calls.builtin_method(builder, node, name, kept(made), expressions.value(builder, node.elt))
 
     def then(first: Producer) -> None:
-        builder.emit({ast.ListComp: "make_list", ast.SetComp: "make_set", ast.DictComp: "make_dict"}[type(node)], out=made)
+        builder.emit(
+            {ast.ListComp: "make_list", ast.SetComp: "make_set", ast.DictComp: "make_dict"}[type(node)], out=made
+        )
         name = _FRAME_NAMES[type(node)] if sys.version_info < (3, 12) else None
         scope = functions.inner_scope(enclosing, builder.scope, node, name)
-        with functions.running(builder, scope, node, {}, node, Activation(builder, None)):
+        with functions.running(builder, scope, node, {}, node, functions.Activation(builder, None)):
             _nest(builder, node, node.generators, first, add)
 
     iterable(builder, node.generators[0].iter, node, then)
@@ -180,10 +219,10 @@ def yield_from(builder: Builder, node: ast.YieldFrom) -> Operand:
     give = partial(functions.give, builder, activation)
 
     def then(producer: Producer) -> None:
-        builder.move(result, expressions.NONE)
+        builder.move(result, NONE)
         if not isinstance(producer, Walk):
             returned = producer(give)
-            builder.move(result, returned if isinstance(returned, Register) else expressions.NONE)
+            builder.move(result, returned if isinstance(returned, Register) else NONE)
             return
 
         def close() -> None:
@@ -229,7 +268,9 @@ def _is_walk(scope: Scope, node: ast.Call) -> bool:
     hint, count = hints.of_expression(scope, node.func), len(node.args)
     if hint is UNKNOWN:
         return _is_view(node) or (isinstance(node.func, ast.Attribute) and node.func.attr == "finditer" and count == 1)
-    return (hint is range and 1 <= count <= 3) or (hint is reversed and count == 1) or (hint is re.finditer and count == 2)
+    return (
+        (hint is range and 1 <= count <= 3) or (hint is reversed and count == 1) or (hint is re.finditer and count == 2)
+    )
 
 
 def _producing_call(builder: Builder, node: ast.Call, at: ast.AST, then: Then) -> None:
@@ -253,7 +294,7 @@ def _producing_call(builder: Builder, node: ast.Call, at: ast.AST, then: Then) -
         then(Walk(builder, at).over(calls.call_python(builder, node, callee, positional, named)))
 
     if model := iterators.model_of(hint):
-        target = iterators.target_of(builder, Body(model), callee, hint, positional, named)
+        target = iterators.target_of(builder, functions.Body(model), callee, hint, positional, named)
     else:
         target = calls.resolve(builder, callee, positional, named)
     if target and target.body.is_generator:
@@ -295,7 +336,9 @@ def _zip(builder: Builder, node: ast.Call, then: Then) -> None:
                 items.append(taken)
             consumer(Pack(items))
 
-        with builder.cleaning_up(partial(functions.release, builder, [each.iterator.number for each in (first, *others)])):
+        with builder.cleaning_up(
+            partial(functions.release, builder, [each.iterator.number for each in (first, *others)])
+        ):
             first(take_others)
             builder.place(done)
 
@@ -342,14 +385,29 @@ def _map_or_filter(builder: Builder, node: ast.Call, is_map: bool, is_truth: boo
     iterable(builder, node.args[1], node, lambda inner: then(partial(produce, inner)))
 
 
-def _generate(builder: Builder, enclosing: Scope, node: ast.GeneratorExp, at: ast.AST, first: Producer, consumer: Consumer) -> None:
-    scope, activation = functions.inner_scope(enclosing, builder.scope, node, "<genexpr>"), Activation(builder, None)
+def _generate(
+    builder: Builder, enclosing: Scope, node: ast.GeneratorExp, at: ast.AST, first: Producer, consumer: Consumer
+) -> None:
+    scope, activation = (
+        functions.inner_scope(enclosing, builder.scope, node, "<genexpr>"),
+        functions.Activation(builder, None),
+    )
     with functions.generating(builder, scope, node, {}, at, activation, consumer):
-        _nest(builder, node, node.generators, first, lambda: functions.give(builder, activation, expressions.value(builder, node.elt)))
+        _nest(
+            builder,
+            node,
+            node.generators,
+            first,
+            lambda: functions.give(builder, activation, expressions.value(builder, node.elt)),
+        )
 
 
 def _nest(
-    builder: Builder, node: Comprehension, clauses: Sequence[ast.comprehension], producer: Producer, innermost: Callable[[], None]
+    builder: Builder,
+    node: Comprehension,
+    clauses: Sequence[ast.comprehension],
+    producer: Producer,
+    innermost: Callable[[], None],
 ) -> None:
     def take(item: Operand) -> None:
         skip = Label()

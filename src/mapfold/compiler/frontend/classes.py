@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from types import CodeType, FunctionType
 
-from mapfold.compiler import calls, expressions, functions, hints, scopes
-from mapfold.compiler.builder import Builder, Python
 from mapfold.compiler.code import Constant, Label, Operand, Pack, Register
+from mapfold.compiler.frontend import calls, expressions, functions, hints, scopes
+from mapfold.compiler.frontend.builder import Builder, Python
 
 
 def construct(
@@ -27,7 +27,9 @@ def construct(
         return made
 
     def guard(other: Label) -> None:
-        calls.guard_function(builder, "plain_class", callee, initializer, other, operands=[Constant(kind)], name="__init__")
+        calls.guard_function(
+            builder, "plain_class", callee, initializer, other, operands=[Constant(kind)], name="__init__"
+        )
 
     def fast(result: Register | None) -> Operand:
         python = Python("return _0(_1)", [Constant(object.__new__), Constant(kind)], node)
@@ -45,7 +47,11 @@ def call_super(builder: Builder, node: ast.Call, callee: Operand) -> Operand:
     scope = builder.scope
     while scope.enclosing and scope.frame is scope.enclosing.frame:
         scope = scope.enclosing
-    parameters = scope.node.args.posonlyargs + scope.node.args.args if isinstance(scope.node, ast.FunctionDef | ast.Lambda) else []
+    parameters = (
+        scope.node.args.posonlyargs + scope.node.args.args
+        if isinstance(scope.node, ast.FunctionDef | ast.Lambda)
+        else []
+    )
     if not parameters or scope.outer_cell("__class__") is None:
         return builder.python(node, "return _0()", callee)
     names = [ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", parameters[0].arg)]
@@ -58,7 +64,12 @@ def types(builder: Builder, node: ast.expr) -> Operand:
     known = [hints.of_expression(builder.scope, member) for member in members]
     if len(members) == 1 or not all(type(each) is type or each is None for each in known):
         return expressions.value(builder, node)
-    return Pack([Constant(type(None)) if getattr(member, "value", 0) is None else expressions.value(builder, member) for member in members])
+    return Pack(
+        [
+            Constant(type(None)) if getattr(member, "value", 0) is None else expressions.value(builder, member)
+            for member in members
+        ]
+    )
 
 
 def folded(callee: Operand, positional: Sequence[Operand]) -> Constant | None:
@@ -66,7 +77,9 @@ def folded(callee: Operand, positional: Sequence[Operand]) -> Constant | None:
     if not isinstance(callee, Constant) or not positional or not isinstance(positional[0], Pack):
         return None
     if callee.hint is isinstance and isinstance(wanted := positional[-1], Pack):
-        return Constant(True) if any(isinstance(each, Constant) and each.hint is tuple for each in wanted.items) else None
+        return (
+            Constant(True) if any(isinstance(each, Constant) and each.hint is tuple for each in wanted.items) else None
+        )
     return Constant(len(positional[0].items)) if callee.hint is len and len(positional) == 1 else None
 
 
@@ -89,7 +102,11 @@ def _initializing(
         fields = code.co_varnames[1 : code.co_argcount]
         defaults = dict(zip(fields[::-1], map(Constant, (initializer.__defaults__ or ())[::-1]), strict=False))
         given = dict(zip(fields, positional, strict=False))
-        if len(positional) > len(fields) or given.keys() & named.keys() or (values := defaults | given | dict(named)).keys() != set(fields):
+        if (
+            len(positional) > len(fields)
+            or given.keys() & named.keys()
+            or (values := defaults | given | dict(named)).keys() != set(fields)
+        ):
             return None
         return partial(_set_fields, builder, node, instance, {name: values[name] for name in fields}, is_frozen)
     body = calls.body_of(builder, initializer)
@@ -101,7 +118,9 @@ def _initializing(
     return partial(functions.run_function, builder, body, bound, node, None)
 
 
-def _set_fields(builder: Builder, node: ast.AST | None, instance: Register, values: calls.Named, is_frozen: bool) -> None:
+def _set_fields(
+    builder: Builder, node: ast.AST | None, instance: Register, values: calls.Named, is_frozen: bool
+) -> None:
     for name, value in values.items():
         body = f"_2(_0, {name!r}, _1)" if is_frozen else f"_0.{name} = _1"
         python = Python(body, [instance, value, Constant(object.__setattr__)], node)
@@ -119,10 +138,16 @@ def _sets_fields(code: CodeType) -> bool | None:
     own, *fields = code.co_varnames
     for is_frozen in (False, True):
         setter = "".join(code.co_freevars)
-        lines = [f"{setter}.__setattr__({own},{name!r},{name})" if is_frozen else f"{own}.{name}={name}" for name in fields]
+        lines = [
+            f"{setter}.__setattr__({own},{name!r},{name})" if is_frozen else f"{own}.{name}={name}" for name in fields
+        ]
         if is_frozen != (setter == "__dataclass_builtins_object__"):
             continue
-        source = f"def outer({setter}):\n def __init__({own}, {', '.join(fields)}):\n  " + "\n  ".join(lines) + "\n return __init__"
+        source = (
+            f"def outer({setter}):\n def __init__({own}, {', '.join(fields)}):\n  "
+            + "\n  ".join(lines)
+            + "\n return __init__"
+        )
         namespace: dict[str, FunctionType] = {}
         exec(source, namespace)
         model = namespace["outer"](*[None] * is_frozen).__code__

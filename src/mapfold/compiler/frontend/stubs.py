@@ -36,7 +36,9 @@ class Stub:
     def __call__(self) -> Callable[..., Any]:
         path, name, qualified_name, namespace = self._frame
         code = _code(self._body, self._arguments, position_of(self._node))
-        self._function = FunctionType(code.replace(co_filename=path, co_name=name, co_qualname=qualified_name), namespace)
+        self._function = FunctionType(
+            code.replace(co_filename=path, co_name=name, co_qualname=qualified_name), namespace
+        )
         return self._function
 
 

@@ -31,11 +31,19 @@ class Native(NamedTuple):
     def arranged(self, positional: Sequence[T], named: Mapping[str, T], missing: T) -> list[T] | None:
         """The arguments in their places, or None if they do not fit."""
         first = self.most - len(self.keywords)
-        if not self.least <= len(positional) <= self.most or not named.keys() <= set(self.keywords[max(0, len(positional) - first) :]):
+        if not self.least <= len(positional) <= self.most or not named.keys() <= set(
+            self.keywords[max(0, len(positional) - first) :]
+        ):
             return None
         if not named:
             return list(positional)
-        return [*positional, *(named.get(self.keywords[place - first], missing) if place >= first else missing for place in range(len(positional), self.most))]
+        return [
+            *positional,
+            *(
+                named.get(self.keywords[place - first], missing) if place >= first else missing
+                for place in range(len(positional), self.most)
+            ),
+        ]
 
 
 def _each(names: str, least: int, most: int) -> dict[str, Native]:
@@ -76,7 +84,9 @@ _METHODS: dict[str, Native] = {
     **_each("replace insert strptime", 3, 3),
     **{name: Native(name, 1, 3, ("sep", "maxsplit")) for name in ("split", "rsplit")},
     **{name: Native(name, 1, 2, ("encoding",)) for name in ("encode", "decode")},
-    **dict.fromkeys("date weekday isoweekday toordinal total_seconds timestamp".split(), Native("inert_method", 1, 1)),
+    **dict.fromkeys(
+        ["date", "weekday", "isoweekday", "toordinal", "total_seconds", "timestamp"], Native("inert_method", 1, 1)
+    ),
     "add": Native("set_add", 2, 2),
     "sub": Native("substitute", 3, 3),
     "sort": Native("sort", 1, 1),
@@ -100,4 +110,6 @@ def of_method(name: str, likely_type: Any) -> Native | None:
 @cache
 def kinds_with(name: str) -> int:
     """A bit for each kind of unboxed value that has an attribute of this name."""
-    return sum(1 << place for place, kind in enumerate(_KINDS) if kind and any(name in vars(base) for base in kind.__mro__))
+    return sum(
+        1 << place for place, kind in enumerate(_KINDS) if kind and any(name in vars(base) for base in kind.__mro__)
+    )

@@ -7,22 +7,30 @@ A generator has no object. Its consumer, which is a function that writes the cod
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FunctionType
 
-from mapfold.compiler import expressions, scopes, statements, support
-from mapfold.compiler.analysis import Function, ScopeNode, analyzed
-from mapfold.compiler.builder import Block, Builder, kept, registers_in
-from mapfold.compiler.code import THROWN, Constant, Label, Operand, Pack, Register, Unsupported
-from mapfold.compiler.hints import Closure
-from mapfold.compiler.scopes import Scope
-from mapfold.compiler.sources import Definition
-from mapfold.compiler.stubs import Frame
+from mapfold.compiler import support
+from mapfold.compiler.code import (
+    NONE,
+    THROWN,
+    Constant,
+    Consumer,
+    Label,
+    Operand,
+    Pack,
+    Register,
+    Unsupported,
+)
+from mapfold.compiler.frontend import expressions, scopes, statements
+from mapfold.compiler.frontend.analysis import Function, ScopeNode, analyzed
+from mapfold.compiler.frontend.builder import Block, Builder, kept, registers_in
+from mapfold.compiler.frontend.hints import Closure
+from mapfold.compiler.frontend.scopes import Scope
+from mapfold.compiler.frontend.sources import Definition
+from mapfold.compiler.frontend.stubs import Frame
 from mapfold.support.user_modules import PACKAGE
-
-Consumer = Callable[[Operand], None]
-NONE = Constant(None)
 
 _DEEPEST = 12
 _BUNDLED_JOBS = PACKAGE + "jobs"
@@ -66,7 +74,9 @@ class Body:
             return inner_scope(self._target.scope, caller, self.node, getattr(self.node, "name", "<lambda>"))
         return outer_scope(self._target, self.tree, caller)
 
-    def bind(self, builder: Builder, positional: Sequence[Operand], named: Mapping[str, Operand]) -> dict[str, Operand] | None:
+    def bind(
+        self, builder: Builder, positional: Sequence[Operand], named: Mapping[str, Operand]
+    ) -> dict[str, Operand] | None:
         """Matches arguments with parameters. None if they do not fit, or need a dictionary."""
         given, target = self.node.args, self._target
         is_real = isinstance(target, FunctionType)
@@ -77,7 +87,11 @@ class Body:
             return None
         if any(name in bound or name not in keywords for name in named):
             return None
-        defaults = dict(zip(places[::-1], (getattr(target, "__defaults__", None) or ())[::-1], strict=False)) if is_real else {}
+        defaults = (
+            dict(zip(places[::-1], (getattr(target, "__defaults__", None) or ())[::-1], strict=False))
+            if is_real
+            else {}
+        )
         defaults |= (getattr(target, "__kwdefaults__", None) or {}) if is_real else {}
         bound = {name: Constant(value) for name, value in defaults.items()} | bound | dict(named)
         if given.vararg:
@@ -168,7 +182,9 @@ def run_function(
                 value = expressions.value(builder, returns[0].value)
         if activation.result:
             builder.move(activation.result, value)
-            activation.result.likely_type = activation.result.likely_type or (value.likely_type if has_one_exit else None)
+            activation.result.likely_type = activation.result.likely_type or (
+                value.likely_type if has_one_exit else None
+            )
         else:
             spared += [register.number for register in registers_in(value)]
     return activation.result or (kept(value) if isinstance(value, Pack) else value)
@@ -185,7 +201,11 @@ def run_generator(
     """Gives what the generator returns."""
     scope, node = body.scope(builder.scope), body.node
     if shown_at:
-        scope.frame, scope.shown_at, scope.is_engine = builder.scope.frame, builder.scope.shown_at or shown_at, builder.scope.is_engine
+        scope.frame, scope.shown_at, scope.is_engine = (
+            builder.scope.frame,
+            builder.scope.shown_at or shown_at,
+            builder.scope.is_engine,
+        )
     names = scope.tree.names(node)
     has_result = any(statement.value for statement in names.returns) or isinstance(node, ast.Lambda)
     activation = Activation(builder, builder.temporary() if has_result else None)
@@ -297,7 +317,15 @@ def make_closure(builder: Builder, node: Definition) -> Operand:
     """Makes the real function for a `def` or a lambda. Calls to it may still be compiled in place."""
     given = node.args
     defaults = Pack([expressions.value(builder, default) for default in given.defaults]) if given.defaults else NONE
-    pairs = [(Constant(name.arg), expressions.value(builder, default)) for name, default in zip(given.kwonlyargs, given.kw_defaults, strict=True) if default]
-    keyword_defaults = expressions.make_dict(builder, node, [part for pair in pairs for part in pair]) if pairs else NONE
-    builder.move(made := builder.scope.closures[node], expressions.real_function(builder, node, defaults, keyword_defaults))
+    pairs = [
+        (Constant(name.arg), expressions.value(builder, default))
+        for name, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)
+        if default
+    ]
+    keyword_defaults = (
+        expressions.make_dict(builder, node, [part for pair in pairs for part in pair]) if pairs else NONE
+    )
+    builder.move(
+        made := builder.scope.closures[node], expressions.real_function(builder, node, defaults, keyword_defaults)
+    )
     return Register(made.number, False, Closure(node, builder.scope))

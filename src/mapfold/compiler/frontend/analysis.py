@@ -9,7 +9,7 @@ from functools import lru_cache
 from types import CodeType
 
 from mapfold.compiler.code import Unsupported
-from mapfold.compiler.sources import Definition, definition_of
+from mapfold.compiler.frontend.sources import Definition, definition_of
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 ScopeNode = Definition | Comprehension
@@ -98,7 +98,11 @@ class Function:
         if word and self.mangled(word) != word:
             raise Unsupported(f"it uses the private name `{word}`")
         is_variable = word in self.code.co_varnames or word in self.code.co_cellvars
-        if isinstance(node, ast.Name) and not is_variable and (word in _NEED_FRAMES or (is_called and word in _READ_FRAMES)):
+        if (
+            isinstance(node, ast.Name)
+            and not is_variable
+            and (word in _NEED_FRAMES or (is_called and word in _READ_FRAMES))
+        ):
             raise Unsupported(f"`{word}` needs its stack frame")
         word = node.attr if isinstance(node, ast.Attribute) else word if isinstance(node, ast.keyword) else None
         if word in _READ_FRAMES and (is_called or "_" in word or word == "stacklevel"):
@@ -112,7 +116,9 @@ class Function:
         if isinstance(node, ast.FunctionDef) and (node.returns or any(each.annotation for each in parameters_of(node))):
             used = [part.func for part in nodes if isinstance(part, ast.Call)]
             used += [part.value for part in nodes if isinstance(part, ast.keyword) and part.arg == "key"]
-            if node.decorator_list or any(getattr(part, "id", None) == node.name and part not in used for part in nodes):
+            if node.decorator_list or any(
+                getattr(part, "id", None) == node.name and part not in used for part in nodes
+            ):
                 raise Unsupported(f"the annotations of `{node.name}` might be read")
 
     # Definite assignment. Each of these takes the names that are surely bound, and gives those that are afterwards.

@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from mapfold.compiler import calls, expressions, functions, handlers, loops, scopes
-from mapfold.compiler.builder import Builder, Loop, Python, kept, registers_in
-from mapfold.compiler.code import Constant, Label, Operand, Pack, Register
-from mapfold.compiler.expressions import NONE, branch, value
+from mapfold.compiler.code import NONE, Constant, Label, Operand, Pack, Register
+from mapfold.compiler.frontend import calls, expressions, functions, handlers, loops, scopes
+from mapfold.compiler.frontend.builder import Builder, Loop, Python, kept, registers_in
 
 
 def run(builder: Builder, statements: Sequence[ast.stmt]) -> None:
@@ -25,9 +24,16 @@ def assign(builder: Builder, target: ast.expr, operand: Operand) -> None:
         case ast.Tuple(targets) | ast.List(targets):
             _unpack_to(builder, target, targets, operand)
         case ast.Attribute(owner):
-            _set_attribute(builder, target, value(builder, owner), operand)
+            _set_attribute(builder, target, expressions.value(builder, owner), operand)
         case ast.Subscript(container, index):
-            builder.compute("set_item", target, "_0[_1] = _2", value(builder, container), value(builder, index), operand)
+            builder.compute(
+                "set_item",
+                target,
+                "_0[_1] = _2",
+                expressions.value(builder, container),
+                expressions.value(builder, index),
+                operand,
+            )
 
 
 def unpack(builder: Builder, node: ast.AST | None, source: Operand, outs: Sequence[Register], star: int = -1) -> None:
@@ -39,17 +45,17 @@ def unpack(builder: Builder, node: ast.AST | None, source: Operand, outs: Sequen
 def _statement(builder: Builder, node: ast.stmt) -> None:
     match node:
         case ast.Expr(expression):
-            builder.discard(value(builder, expression))
+            builder.discard(expressions.value(builder, expression))
         case ast.Assign([target], expression) | ast.AnnAssign(target, _, ast.expr() as expression):
-            assign(builder, target, value(builder, expression))
+            assign(builder, target, expressions.value(builder, expression))
         case ast.Assign(targets, expression):
-            shared = builder.copy(value(builder, expression))
+            shared = builder.copy(expressions.value(builder, expression))
             for target in targets:
                 assign(builder, target, shared)
         case ast.AugAssign():
             _augment(builder, node)
         case ast.If(test, body, orelse):
-            branch(builder, test, False, other := Label())
+            expressions.branch(builder, test, False, other := Label())
             run(builder, body)
             builder.jump(done := Label())
             builder.place(other)
@@ -63,14 +69,18 @@ def _statement(builder: Builder, node: ast.stmt) -> None:
             _leave_loop(builder, isinstance(node, ast.Break))
         case ast.Return(expression):
             assert builder.scope.activation
-            functions.leave(builder, builder.scope.activation, value(builder, expression) if expression else NONE)
+            functions.leave(
+                builder, builder.scope.activation, expressions.value(builder, expression) if expression else NONE
+            )
         case ast.Raise(error, cause):
-            given = [value(builder, part) for part in (error, cause) if part]
-            builder.python(node, ("raise", "raise _0", "raise _0 from _1")[len(given)], *given, is_expected_to_run=False)
+            given = [expressions.value(builder, part) for part in (error, cause) if part]
+            builder.python(
+                node, ("raise", "raise _0", "raise _0 from _1")[len(given)], *given, is_expected_to_run=False
+            )
         case ast.Assert(test, message) if __debug__:
-            branch(builder, test, False, failed := Label())
+            expressions.branch(builder, test, False, failed := Label())
             with builder.cold(failed):
-                given = [value(builder, message)] if message else []
+                given = [expressions.value(builder, message)] if message else []
                 builder.python(node, "assert False" + ", _0" * len(given), *given)
                 builder.jump(builder.block.handler)
         case ast.Try():
@@ -83,7 +93,7 @@ def _statement(builder: Builder, node: ast.stmt) -> None:
             for target in targets:
                 _delete(builder, target)
         case ast.FunctionDef(name):
-            decorators = [builder.whole(value(builder, decorator)) for decorator in node.decorator_list]
+            decorators = [builder.whole(expressions.value(builder, decorator)) for decorator in node.decorator_list]
             function = functions.make_closure(builder, node)
             for place, decorator in reversed(list(enumerate(decorators))):
                 function = calls.apply(builder, node.decorator_list[place], decorator, [function], {})
@@ -91,7 +101,11 @@ def _statement(builder: Builder, node: ast.stmt) -> None:
         case ast.Import(aliases) | ast.ImportFrom(_, aliases):
             for alias in aliases:
                 name = alias.asname or alias.name.partition(".")[0]
-                alone = ast.Import([alias]) if isinstance(node, ast.Import) else ast.ImportFrom(node.module, [alias], node.level)
+                alone = (
+                    ast.Import([alias])
+                    if isinstance(node, ast.Import)
+                    else ast.ImportFrom(node.module, [alias], node.level)
+                )
                 scopes.store(builder, node, name, builder.python(node, f"{ast.unparse(alone)}\nreturn {name}"))
 
 
@@ -106,8 +120,13 @@ def _unpack_to(builder: Builder, node: ast.expr, targets: Sequence[ast.expr], so
     variables = [builder.scope.find(target.id) if isinstance(target, ast.Name) else None for target in targets]
     if isinstance(source, Pack) and star < 0 and len(source.items) == len(targets):
         names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store))
-        written = {each.number for name in names if (found := builder.scope.find(name)) for each in registers_in(found.operand)}
-        items = [builder.copy(each) if written & {part.number for part in registers_in(each)} else each for each in source.items]
+        written = {
+            each.number for name in names if (found := builder.scope.find(name)) for each in registers_in(found.operand)
+        }
+        items = [
+            builder.copy(each) if written & {part.number for part in registers_in(each)} else each
+            for each in source.items
+        ]
     elif all(variable and not variable.cell for variable in variables):
         outs = [each for variable in variables if variable for each in registers_in(variable.operand)]
         for out in outs:
@@ -123,17 +142,21 @@ def _unpack_to(builder: Builder, node: ast.expr, targets: Sequence[ast.expr], so
 
 def _augment(builder: Builder, node: ast.AugAssign) -> None:
     def updated(before: Operand) -> Operand:
-        return expressions.binary(builder, node, type(node.op), before, value(builder, node.value), in_place=True)
+        return expressions.binary(
+            builder, node, type(node.op), before, expressions.value(builder, node.value), in_place=True
+        )
 
     match target := node.target:
         case ast.Name(name):
             scopes.store(builder, node, name, updated(scopes.load(builder, target)))
         case ast.Attribute():
-            owner = kept(builder.whole(value(builder, target.value)))
+            owner = kept(builder.whole(expressions.value(builder, target.value)))
             name = builder.scope.tree.mangled(target.attr)
             _set_attribute(builder, target, owner, updated(expressions.attribute(builder, target, owner, name)))
         case ast.Subscript():
-            container, index = (kept(builder.whole(value(builder, part))) for part in (target.value, target.slice))
+            container, index = (
+                kept(builder.whole(expressions.value(builder, part))) for part in (target.value, target.slice)
+            )
             after = updated(expressions.item(builder, target, container, index))
             builder.compute("set_item", target, "_0[_1] = _2", container, index, after)
 
@@ -148,9 +171,11 @@ def _delete(builder: Builder, target: ast.expr) -> None:
             for each in targets:
                 _delete(builder, each)
         case ast.Attribute(owner, name):
-            builder.python(target, f"del _0.{builder.scope.tree.mangled(name)}", value(builder, owner))
+            builder.python(target, f"del _0.{builder.scope.tree.mangled(name)}", expressions.value(builder, owner))
         case ast.Subscript(container, index):
-            builder.python(target, "del _0[_1]", value(builder, container), value(builder, index))
+            builder.python(
+                target, "del _0[_1]", expressions.value(builder, container), expressions.value(builder, index)
+            )
 
 
 def _for(builder: Builder, node: ast.For) -> None:
@@ -170,7 +195,7 @@ def _for(builder: Builder, node: ast.For) -> None:
 def _while(builder: Builder, node: ast.While) -> None:
     test, again, exhausted, done = Label(), Label(), Label(), Label()
     builder.place(test)
-    branch(builder, node.test, False, exhausted)
+    expressions.branch(builder, node.test, False, exhausted)
     with builder.within(builder.inner(loop=Loop(again, done, builder.block))):
         run(builder, node.body)
     builder.place(again)
@@ -190,11 +215,11 @@ def _leave_loop(builder: Builder, is_break: bool) -> None:
 
 
 def _match(builder: Builder, node: ast.Match) -> None:
-    subject, done = builder.copy(value(builder, node.subject)), Label()
+    subject, done = builder.copy(expressions.value(builder, node.subject)), Label()
     for case in node.cases:
         _match_pattern(builder, case.pattern, subject, other := Label())
         if case.guard:
-            branch(builder, case.guard, False, other)
+            expressions.branch(builder, case.guard, False, other)
         run(builder, case.body)
         builder.jump(done)
         builder.place(other)
@@ -204,7 +229,7 @@ def _match(builder: Builder, node: ast.Match) -> None:
 def _match_pattern(builder: Builder, pattern: ast.pattern, subject: Operand, otherwise: Label) -> None:
     match pattern:
         case ast.MatchValue(wanted):
-            expressions.jump_by(builder, pattern, ast.Eq, subject, value(builder, wanted), False, otherwise)
+            expressions.jump_by(builder, pattern, ast.Eq, subject, expressions.value(builder, wanted), False, otherwise)
         case ast.MatchSingleton(singleton):
             expressions.jump_by(builder, pattern, ast.Is, subject, Constant(singleton), False, otherwise)
         case ast.MatchAs(None, name):
@@ -220,12 +245,22 @@ def _match_pattern(builder: Builder, pattern: ast.pattern, subject: Operand, oth
             builder.place(matched)
         case _:
             parts = list(ast.walk(pattern))
-            names = list(dict.fromkeys(name for part in parts if (name := getattr(part, "name", None) or getattr(part, "rest", None))))
+            names = list(
+                dict.fromkeys(
+                    name for part in parts if (name := getattr(part, "name", None) or getattr(part, "rest", None))
+                )
+            )
             scope = builder.scope
-            used = [part for part in parts if isinstance(part, ast.Name) and (scope.find(part.id) or scope.outer_cell(part.id))]
+            used = [
+                part
+                for part in parts
+                if isinstance(part, ast.Name) and (scope.find(part.id) or scope.outer_cell(part.id))
+            ]
             lines = [f"{part.id} = _{place + 1}" for place, part in enumerate(used)]
             lines += ["match _0:", f" case {ast.unparse(pattern)}:", f"  return [{', '.join(names)}]"]
-            found = kept(builder.python(pattern, "\n".join(lines), subject, *(value(builder, part) for part in used)))
+            found = kept(
+                builder.python(pattern, "\n".join(lines), subject, *(expressions.value(builder, part) for part in used))
+            )
             builder.emit("jump_if_is", found, NONE, to=otherwise)
             unpack(builder, pattern, found, outs := [builder.temporary() for _ in names])
             for name, out in zip(names, outs, strict=True):

@@ -6,9 +6,10 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from mapfold.compiler import expressions, functions, scopes, statements, support
-from mapfold.compiler.builder import Builder, Python, kept
+from mapfold.compiler import support
 from mapfold.compiler.code import THROWN, Constant, Label, Register
+from mapfold.compiler.frontend import expressions, functions, scopes, statements
+from mapfold.compiler.frontend.builder import Builder, Python, kept
 
 _ENTER = """\
 methods = _1(_0)
@@ -69,7 +70,9 @@ def with_statement(builder: Builder, node: ast.With, items: Sequence[ast.withite
     builder.place(done)
     with builder.cold(failed):
         with _handling(builder, first) as error:
-            verdict = builder.python(node, "return _0(_2(_1), _1, _1.__traceback__)", exit_method, error, Constant(type))
+            verdict = builder.python(
+                node, "return _0(_2(_1), _1, _1.__traceback__)", exit_method, error, Constant(type)
+            )
             expressions.jump_by_truth(builder, node, verdict, True, suppressed := Label())
             _throw(builder, error)
             builder.place(suppressed)
@@ -92,7 +95,9 @@ def _try_except(builder: Builder, node: ast.Try) -> None:
                 other = Label()
                 if clause.type:
                     caught = expressions.value(builder, clause.type)
-                    builder.emit("jump_unless_caught", error, caught, to=other, python=Python(_CATCH, [error, caught], clause))
+                    builder.emit(
+                        "jump_unless_caught", error, caught, to=other, python=Python(_CATCH, [error, caught], clause)
+                    )
                 with _naming(builder, clause, clause.name, error) if clause.name else nullcontext():
                     statements.run(builder, clause.body)
                 builder.jump(handled)

@@ -10,17 +10,15 @@ from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from mapfold.compiler import calls, expressions, functions, hints, loops, natives, support
-from mapfold.compiler.builder import Builder, Python, kept
-from mapfold.compiler.code import UNKNOWN, Constant, Label, Operand, Pack, Register
-from mapfold.compiler.functions import Body
-from mapfold.compiler.hints import Closure
-from mapfold.compiler.loops import Producer
-from mapfold.compiler.scopes import Scope
+from mapfold.compiler import support
+from mapfold.compiler.code import NONE, UNKNOWN, Constant, Label, Operand, Pack, Producer, Register
+from mapfold.compiler.frontend import calls, expressions, functions, hints, loops, natives
+from mapfold.compiler.frontend.builder import Builder, Python, kept
+from mapfold.compiler.frontend.hints import Closure
+from mapfold.compiler.frontend.scopes import Scope
 
 Callback = Callable[[Operand], Operand]
 Writer = Callable[[Builder, ast.Call, Register], None]  # Writes a call whose result goes in the register.
-NONE = Constant(None)
 
 
 def call(builder: Builder, node: ast.Call) -> Operand | None:
@@ -49,13 +47,22 @@ def is_surely_callable(scope: Scope, node: ast.expr) -> bool:
     """Whether it is worth assuming that a key function is not None."""
     hint = hints.of_expression(scope, node)
     is_method = isinstance(node, ast.Attribute) and natives.of_method(node.attr, None) is not None
-    return isinstance(node, ast.Lambda) or _getter_in(scope, node) is not None or is_method or type(hint) is Closure or (hint is not UNKNOWN and callable(hint))
+    return (
+        isinstance(node, ast.Lambda)
+        or _getter_in(scope, node) is not None
+        or is_method
+        or type(hint) is Closure
+        or (hint is not UNKNOWN and callable(hint))
+    )
 
 
 def function_of(builder: Builder, node: ast.expr, at: ast.Call) -> Callback:
     """Evaluates a function that will be called with one argument, and gives what writes such a call."""
-    if isinstance(node, ast.Lambda) and [each.arg for each in node.args.args] == builder.scope.tree.names(node).parameters:
-        body = Body(Closure(node, builder.scope))
+    if (
+        isinstance(node, ast.Lambda)
+        and [each.arg for each in node.args.args] == builder.scope.tree.names(node).parameters
+    ):
+        body = functions.Body(Closure(node, builder.scope))
         if len(node.args.args) == 1 and not node.args.defaults and not body.is_generator:
             return lambda item: functions.run_function(builder, body, {node.args.args[0].arg: item}, at, None)
     if isinstance(node, ast.Call) and (kind := _getter_in(builder.scope, node)):
@@ -102,7 +109,9 @@ def _writer_for(scope: Scope, node: ast.Call, hint: Any) -> Writer | None:
     if hint is min or hint is max:
         return partial(_extreme, hint) if options.keys() <= {"key", "default"} and has_key else None
     if hint is sorted:
-        return _sorted if options.keys() <= {"key", "reverse"} and has_key and _has_plain_reverse(scope, options) else None
+        return (
+            _sorted if options.keys() <= {"key", "reverse"} and has_key and _has_plain_reverse(scope, options) else None
+        )
     if options:
         return None
     if hint is any or hint is all:
@@ -122,12 +131,18 @@ def _is_number(node: ast.expr) -> bool:
 def _has_plain_reverse(scope: Scope, options: dict[str | None, ast.expr]) -> bool:
     """Anything else could be refused before the keys are worked out."""
     reverse = options.get("reverse")
-    return "key" not in options or reverse is None or (isinstance(reverse, ast.Constant) and type(reverse.value) is bool)
+    return (
+        "key" not in options or reverse is None or (isinstance(reverse, ast.Constant) and type(reverse.value) is bool)
+    )
 
 
 def _gives_pairs(scope: Scope, node: ast.expr) -> bool:
     if isinstance(node, ast.GeneratorExp):
-        return isinstance(node.elt, ast.Tuple) and len(node.elt.elts) == 2 and not any(isinstance(each, ast.Starred) for each in node.elt.elts)
+        return (
+            isinstance(node.elt, ast.Tuple)
+            and len(node.elt.elts) == 2
+            and not any(isinstance(each, ast.Starred) for each in node.elt.elts)
+        )
     return isinstance(node, ast.Call) and hints.of_expression(scope, node.func) is zip and len(node.args) == 2
 
 
@@ -189,7 +204,9 @@ def _next(builder: Builder, node: ast.Call, result: Register) -> None:
     def then(producer: Producer) -> None:
         default = builder.copy(expressions.value(builder, node.args[1])) if node.args[1:] else None
         producer(take)
-        builder.move(result, default or builder.python(node, "raise _0", Constant(StopIteration), is_expected_to_run=False))
+        builder.move(
+            result, default or builder.python(node, "raise _0", Constant(StopIteration), is_expected_to_run=False)
+        )
 
     loops.iterable(builder, node.args[0], node, then)
     builder.place(done)
@@ -217,7 +234,9 @@ def _extreme(choose: Any, builder: Builder, node: ast.Call, result: Register) ->
             item = kept(builder.whole(item))
             rank = kept(builder.whole(key(item))) if key else item
             builder.emit("jump_if_unbound", best, to=(wins := Label()))
-            expressions.jump_by(builder, node, ast.Gt if choose is max else ast.Lt, rank, best_key, False, loses := Label())
+            expressions.jump_by(
+                builder, node, ast.Gt if choose is max else ast.Lt, rank, best_key, False, loses := Label()
+            )
             builder.place(wins)
             builder.move(best, item)
             if key:
@@ -227,7 +246,9 @@ def _extreme(choose: Any, builder: Builder, node: ast.Call, result: Register) ->
         builder.emit("clear", operands=[best])
         start()(compare)
         builder.emit("jump_unless_unbound", best, to=(done := Label()))
-        builder.move(best, options.get("default") or builder.python(node, "_0(())", Constant(choose), is_expected_to_run=False))
+        builder.move(
+            best, options.get("default") or builder.python(node, "_0(())", Constant(choose), is_expected_to_run=False)
+        )
         builder.place(done)
 
     _first_argument(builder, node, then)
@@ -286,7 +307,14 @@ def _sorted(builder: Builder, node: ast.Call, result: Register) -> None:
     source = expressions.value(builder, node.args[0])
     key, options = _options(builder, node)
     # With a key, the order of a set would show among the ties.
-    builder.emit("call_list" if key else "list_to_sort", source, out=result, callee=Constant(list), expected=list, python=Python("return _1(_0)", [source, Constant(list)], node))
+    builder.emit(
+        "call_list" if key else "list_to_sort",
+        source,
+        out=result,
+        callee=Constant(list),
+        expected=list,
+        python=Python("return _1(_0)", [source, Constant(list)], node),
+    )
     _sort(builder, node, kept(result), key, options)
 
 
@@ -294,7 +322,13 @@ def _sort(builder: Builder, node: ast.Call, items: Operand, key: Callback | None
     keys: Operand = NONE
     if key:
         keys = builder.temporary()
-        _fill(builder, node, keys, list, lambda consumer: loops.Walk(builder, node).over(items)(lambda item: consumer(key(item))))
+        _fill(
+            builder,
+            node,
+            keys,
+            list,
+            lambda consumer: loops.Walk(builder, node).over(items)(lambda item: consumer(key(item))),
+        )
     reverse = options.get("reverse", Constant(False))
     python = Python("_0.sort(key=_3(_1), reverse=_2)", [items, keys, reverse, Constant(support.replayed)], node)
     builder.emit("call_sort", items, keys, reverse, callee=calls.OWN_METHOD, expected=support.OWN_METHOD, python=python)
@@ -306,8 +340,14 @@ def _call_method(builder: Builder, node: ast.Call, attribute: ast.Attribute) -> 
     if name == "sort" and not node.args and options and options.keys() <= {"key", "reverse"}:
         # A list is empty while it is being sorted, which only a key function that looks at it could tell.
         names = {part.id for part in ast.walk(attribute) if isinstance(part, ast.Name)}
-        is_apart = not any(isinstance(part, ast.Name) and part.id in names for each in options.values() for part in ast.walk(each))
-        if not (is_apart and _has_plain_reverse(scope, options) and ("key" not in options or is_surely_callable(scope, options["key"]))):
+        is_apart = not any(
+            isinstance(part, ast.Name) and part.id in names for each in options.values() for part in ast.walk(each)
+        )
+        if not (
+            is_apart
+            and _has_plain_reverse(scope, options)
+            and ("key" not in options or is_surely_callable(scope, options["key"]))
+        ):
             return None
     elif name not in ("join", "extend") or options or len(node.args) != 1 or not loops.is_producer(scope, node.args[0]):
         return None
@@ -315,7 +355,9 @@ def _call_method(builder: Builder, node: ast.Call, attribute: ast.Attribute) -> 
 
     def guard(other: Label) -> None:
         if name == "join":
-            builder.emit("jump_unless_is", calls.apply(builder, node, Constant(type), [owner], {}), Constant(str), to=other)
+            builder.emit(
+                "jump_unless_is", calls.apply(builder, node, Constant(type), [owner], {}), Constant(str), to=other
+            )
         else:
             builder.emit("jump_unless_list", owner, to=other)
 

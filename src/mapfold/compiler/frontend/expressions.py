@@ -8,12 +8,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mapfold.compiler import calls, functions, hints, loops, scopes, sources, support
-from mapfold.compiler.builder import Builder, Python, kept
-from mapfold.compiler.code import UNKNOWN, Constant, Label, Operand, Pack, Register
+from mapfold.compiler import support
+from mapfold.compiler.code import NONE, UNKNOWN, Constant, Label, Operand, Pack, Register
+from mapfold.compiler.frontend import calls, functions, hints, loops, scopes, sources
+from mapfold.compiler.frontend.builder import Builder, Python, kept
 from mapfold.compiler.mappers import LibraryMapper
-
-NONE = Constant(None)
 
 # The operation, which is None if there is no native case, and the symbol.
 BINARY: dict[type, tuple[str | None, str]] = {
@@ -136,7 +135,9 @@ def branch(builder: Builder, node: ast.expr, when: bool, label: Label) -> None:
 
 def jump_by_truth(builder: Builder, node: ast.AST | None, operand: Operand, when: bool, label: Label) -> None:
     if not is_plain_constant(operand):
-        builder.emit(_jump("true", when), operand, to=label, python=Python("return True if _0 else False", [operand], node))
+        builder.emit(
+            _jump("true", when), operand, to=label, python=Python("return True if _0 else False", [operand], node)
+        )
     elif bool(operand.hint) == when:
         builder.jump(label)
 
@@ -170,7 +171,9 @@ def attribute(builder: Builder, node: ast.AST | None, owner: Operand, name: str)
         is_fixed = hints.is_definition(owner.hint) and hints.is_definition(hint)
         if is_fixed or isinstance(owner.hint, LibraryMapper):
             return Constant(hint)
-    result = builder.compute("get_attribute", node, f"return _0.{name}", owner, name=sys.intern(name), expected=hints.lasting(hint))
+    result = builder.compute(
+        "get_attribute", node, f"return _0.{name}", owner, name=sys.intern(name), expected=hints.lasting(hint)
+    )
     return hints.hinted(result, hint)
 
 
@@ -187,7 +190,13 @@ def binary(builder: Builder, node: ast.AST, op: type, left: Operand, right: Oper
 def item(builder: Builder, node: ast.AST | None, container: Operand, index: Operand) -> Operand:
     if isinstance(index, Constant) and type(index.hint) is int:
         is_fixed = isinstance(container, Constant) and type(container.hint) is tuple
-        items = container.items if isinstance(container, Pack) else list(map(Constant, container.hint[:_LONGEST_PACK + 1])) if is_fixed else ()
+        items = (
+            container.items
+            if isinstance(container, Pack)
+            else list(map(Constant, container.hint[: _LONGEST_PACK + 1]))
+            if is_fixed
+            else ()
+        )
         if len(items) <= _LONGEST_PACK and -len(items) <= index.hint < len(items):
             return items[index.hint]
     return builder.compute("get_item", node, "return _0[_1]", container, index)
@@ -238,7 +247,9 @@ def real_function(builder: Builder, node: sources.Nested, defaults: Operand = NO
     code = sources.nested_code(scope.tree.code, node)
     cells = [scopes.capture(builder, name) for name in code.co_freevars]
     code = code.replace(co_filename=scope.function.__code__.co_filename)
-    return builder.python(node, support.make_function, Constant(code), Constant(scope.function.__globals__), defaults, named, *cells)
+    return builder.python(
+        node, support.make_function, Constant(code), Constant(scope.function.__globals__), defaults, named, *cells
+    )
 
 
 def constant_set(builder: Builder, node: ast.expr) -> frozenset[Any] | None:
@@ -263,7 +274,12 @@ def _listed(count: int) -> str:
 
 
 def _folded_comparison(op: type, left: Operand, right: Operand) -> Constant | None:
-    if op in (ast.Is, ast.IsNot) and not isinstance(left, Register) and isinstance(right, Constant) and right.hint is None:
+    if (
+        op in (ast.Is, ast.IsNot)
+        and not isinstance(left, Register)
+        and isinstance(right, Constant)
+        and right.hint is None
+    ):
         return Constant((left.hint is None) == (op is ast.Is))
     if op is ast.Eq and is_plain_constant(left) and is_plain_constant(right) and type(left.hint) is type(right.hint):
         return Constant(left.hint == right.hint)
@@ -283,7 +299,9 @@ def _comparator(builder: Builder, op: ast.cmpop, node: ast.expr) -> tuple[Operan
     return Constant(literals), Constant(frozenset(literals)) if is_worth_hashing else None
 
 
-def _compare(builder: Builder, node: ast.AST, op: type, left: Operand, right: Operand, members: Operand | None) -> Operand:
+def _compare(
+    builder: Builder, node: ast.AST, op: type, left: Operand, right: Operand, members: Operand | None
+) -> Operand:
     if folded := _folded_comparison(op, left, right):
         return folded
     if op is ast.IsNot:
@@ -387,7 +405,11 @@ def _formatted(builder: Builder, node: ast.FormattedValue) -> Operand:
     def converted(operand: Operand) -> Operand:
         if node.conversion == ord("s"):
             return builder.compute("to_text", node, "return f'{_0!s}'", operand)
-        return operand if node.conversion < 0 else builder.python(node, f"return f'{{_0!{chr(node.conversion)}}}'", operand)
+        return (
+            operand
+            if node.conversion < 0
+            else builder.python(node, f"return f'{{_0!{chr(node.conversion)}}}'", operand)
+        )
 
     if node.format_spec is None:
         return converted(shown) if node.conversion > 0 else builder.compute("to_text", node, "return f'{_0}'", shown)

@@ -29,14 +29,13 @@ from mapfold.compiler.code import (
     Unsupported,
     assemble,
 )
-from mapfold.compiler.stubs import Stub, position_of
+from mapfold.compiler.frontend.stubs import Stub, position_of
 
 if TYPE_CHECKING:
-    from mapfold.compiler.scopes import Scope
+    from mapfold.compiler.frontend.scopes import Scope
 
 # Past the first size nothing more is inlined, and past the second the compiler gives up.
 _INLINING_LIMIT, _SIZE_LIMIT = 4000, 20000
-
 
 
 class Loop(NamedTuple):
@@ -162,7 +161,9 @@ class Builder:
         step.out, step.callee, step.goes_to, step.fails_to = out.number, self._number(callee), to, self.block.handler
         if python:
             arguments = [whole(operand) for operand in python.arguments]
-            step.arguments = [(self._number(each), isinstance(each, Register) and each.is_temporary) for each in arguments]
+            step.arguments = [
+                (self._number(each), isinstance(each, Register) and each.is_temporary) for each in arguments
+            ]
             self._add_fallback(step, python)
         vars(step).update(fields)
         self._code.append(step)

@@ -4,7 +4,6 @@ That check picks the right one of several lambdas on a line, and notices a file 
 """
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -83,9 +82,13 @@ def _node_of(code: CodeType, outer: CodeType, statements: list[ast.stmt]) -> tup
         is_named_so = isinstance(node, Definition) and getattr(node, "name", "<lambda>") == code.co_name
         if is_named_so and isinstance(node, Definition) and _first_line(node) == code.co_firstlineno:
             candidates.append((node, owner))
-        pending += [(child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)]
+        pending += [
+            (child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)
+        ]
     if len(candidates) > 1:
-        candidates = [found for found in candidates if has_nested_code(outer, found[0]) and nested_code(outer, found[0]) == code]
+        candidates = [
+            found for found in candidates if has_nested_code(outer, found[0]) and nested_code(outer, found[0]) == code
+        ]
     return candidates[0] if candidates else None
 
 

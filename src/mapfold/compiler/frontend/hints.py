@@ -18,11 +18,11 @@ from types import (
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mapfold.compiler.code import UNKNOWN, Register
+from mapfold.compiler.frontend.sources import Definition
 from mapfold.compiler.mappers import LibraryMapper
-from mapfold.compiler.sources import Definition
 
 if TYPE_CHECKING:
-    from mapfold.compiler.scopes import Scope
+    from mapfold.compiler.frontend.scopes import Scope
 
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
@@ -66,7 +66,11 @@ def is_generator(hint: Any) -> bool:
 
 def is_users_class(kind: Any) -> bool:
     """Whether its methods may be Python functions that are worth compiling."""
-    return kind is not None and kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and kind not in (Counter, defaultdict)
+    return (
+        kind is not None
+        and kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        and kind not in (Counter, defaultdict)
+    )
 
 
 def of_global(function: FunctionType, name: str) -> Any:
@@ -122,7 +126,7 @@ def of_setting(scope: Scope, node: ast.AST) -> Any:
 
 
 def _of_expression(scope: Scope, node: ast.AST) -> tuple[Any, Any]:
-    from mapfold.compiler import scopes
+    from mapfold.compiler.frontend import scopes
 
     if isinstance(node, ast.Name):
         if variable := scope.find(node.id):

@@ -11,14 +11,14 @@ from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from mapfold.compiler import hints
-from mapfold.compiler.analysis import Function, Names, ScopeNode
-from mapfold.compiler.builder import Builder, Python, kept
 from mapfold.compiler.code import UNKNOWN, Constant, Operand, Register
-from mapfold.compiler.stubs import Frame
+from mapfold.compiler.frontend import hints
+from mapfold.compiler.frontend.analysis import Function, Names, ScopeNode
+from mapfold.compiler.frontend.builder import Builder, Python, kept
+from mapfold.compiler.frontend.stubs import Frame
 
 if TYPE_CHECKING:
-    from mapfold.compiler.functions import Activation
+    from mapfold.compiler.frontend.functions import Activation
 
 
 class Variable:

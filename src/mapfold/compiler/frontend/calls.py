@@ -15,24 +15,40 @@ from operator import attrgetter, itemgetter
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from mapfold.compiler import classes, consumers, expressions, functions, hints, natives, scopes, support
-from mapfold.compiler.builder import Builder, Python, kept
-from mapfold.compiler.code import NOTHING, UNKNOWN, Constant, Label, Operand, Pack, Register, Unsupported
-from mapfold.compiler.functions import Body
-from mapfold.compiler.hints import Closure, Method
+from mapfold.compiler import support
+from mapfold.compiler.code import (
+    NOTHING,
+    UNKNOWN,
+    Constant,
+    Label,
+    Operand,
+    Pack,
+    Register,
+    Unsupported,
+)
+from mapfold.compiler.frontend import classes, consumers, expressions, functions, hints, natives, scopes
+from mapfold.compiler.frontend.builder import Builder, Python, kept
+from mapfold.compiler.frontend.hints import Closure, Method
 from mapfold.support.user_modules import PACKAGE, is_users_own
 
 Named = Mapping[str, Operand]
 OWN_METHOD = Constant(support.OWN_METHOD)
 
 # mapfold's own functions that run once for each record.
-_COMPILED_PARTS = ("compiler/", "jobs/", "plan/", "api/aggregators/", "runtime/task/operations", "runtime/task/counters")
+_COMPILED_PARTS = (
+    "compiler/",
+    "jobs/",
+    "plan/",
+    "api/aggregators/",
+    "runtime/task/operations",
+    "runtime/task/counters",
+)
 
 
 class Target(NamedTuple):
     """A Python function that a call will probably run."""
 
-    body: Body
+    body: functions.Body
     arguments: dict[str, Operand]
     guard: Callable[[Label], None] | None  # Jumps to the label if something else would run.
 
@@ -55,7 +71,9 @@ def call(builder: Builder, node: ast.Call) -> Operand:
     if callee.hint is super and not arguments_of(node):
         return classes.call_super(builder, node, callee)
     if callee.hint is isinstance and len(node.args) == 2 and not node.keywords:
-        return apply(builder, node, callee, [expressions.value(builder, node.args[0]), classes.types(builder, node.args[1])], {})
+        return apply(
+            builder, node, callee, [expressions.value(builder, node.args[0]), classes.types(builder, node.args[1])], {}
+        )
     return apply(builder, node, callee, *arguments(builder, node))
 
 
@@ -75,7 +93,9 @@ def has_hinted_methods(owner: Operand, name: str) -> bool:
     return isinstance(owner.hint, type) and hints.of_attribute(owner.hint, type, name) is not UNKNOWN
 
 
-def apply(builder: Builder, node: ast.AST | None, callee: Operand, positional: Sequence[Operand], named: Named) -> Operand:
+def apply(
+    builder: Builder, node: ast.AST | None, callee: Operand, positional: Sequence[Operand], named: Named
+) -> Operand:
     """Calls a value with values."""
     hint = callee.hint
     generic = partial(call_python, builder, node, callee, positional, named)
@@ -98,7 +118,9 @@ def apply(builder: Builder, node: ast.AST | None, callee: Operand, positional: S
     target = resolve(builder, callee, positional, named)
     if not target or target.body.is_generator:
         return generic()
-    return either(builder, target.guard, partial(functions.run_function, builder, target.body, target.arguments, node), generic)
+    return either(
+        builder, target.guard, partial(functions.run_function, builder, target.body, target.arguments, node), generic
+    )
 
 
 def resolve(builder: Builder, callee: Operand, positional: Sequence[Operand], named: Named) -> Target | None:
@@ -119,8 +141,12 @@ def resolve(builder: Builder, callee: Operand, positional: Sequence[Operand], na
         function, known = (hint.function, UNKNOWN) if type(hint) is Method else (hint.__func__, hint.__self__)
         owner: Operand = Constant(known)
         if not isinstance(callee, Constant):
-            owner = Register(builder.register().number, True, known, hint.likely_type if known is UNKNOWN else type(known))
-            guard = partial(guard_function, builder, "method", callee, function, operands=[owner], name=hints.lasting(known))
+            owner = Register(
+                builder.register().number, True, known, hint.likely_type if known is UNKNOWN else type(known)
+            )
+            guard = partial(
+                guard_function, builder, "method", callee, function, operands=[owner], name=hints.lasting(known)
+            )
         positional = [owner, *positional]
     elif hint is not UNKNOWN and not issubclass(type(hint), type):
         function, positional = hints.in_class(type(hint), "__call__"), [Constant(hint), *positional]
@@ -132,7 +158,7 @@ def resolve(builder: Builder, callee: Operand, positional: Sequence[Operand], na
     return Target(body, bound, guard) if body and bound is not None else None
 
 
-def body_of(builder: Builder, function: Any) -> Body | None:
+def body_of(builder: Builder, function: Any) -> functions.Body | None:
     """The function's body, if it can and should be compiled here. Other packages' functions are left as they are."""
     if type(function) is FunctionType:
         path = function.__code__.co_filename
@@ -146,14 +172,16 @@ def body_of(builder: Builder, function: Any) -> Body | None:
     elif type(function) is not Closure:
         return None
     try:
-        body = Body(function)
+        body = functions.Body(function)
     except Unsupported as reason:
         builder.refusal = str(reason)
         return None
     return body if body.fits_in(builder.scope) else None
 
 
-def guard_function(builder: Builder, test: str, callee: Operand, function: FunctionType, other: Label, **fields: Any) -> None:
+def guard_function(
+    builder: Builder, test: str, callee: Operand, function: FunctionType, other: Label, **fields: Any
+) -> None:
     code, defaults = Constant(function.__code__), Constant(function.__defaults__)
     builder.emit(f"jump_unless_{test}", callee, code, defaults, to=other, expected=function, **fields)
 
@@ -193,7 +221,9 @@ def either(
     return result
 
 
-def call_python(builder: Builder, node: ast.AST | None, callee: Operand, positional: Sequence[Operand], named: Named) -> Operand:
+def call_python(
+    builder: Builder, node: ast.AST | None, callee: Operand, positional: Sequence[Operand], named: Named
+) -> Operand:
     if builder.scope.is_engine and isinstance(callee, Constant) and not named:
         return builder.python(node, callee.hint, *positional)
     return builder.python(node, _spelling("_0", 1, positional, named), callee, *positional, *named.values())
@@ -218,7 +248,9 @@ def call_method(
 ) -> Operand:
     python = method_fallback(node, method, owner, name, positional, named)
     native = natives.of_method(name, owner.likely_type)
-    result = native and _call_native(builder, native, method, support.OWN_METHOD, [owner, *positional], named, python, name)
+    result = native and _call_native(
+        builder, native, method, support.OWN_METHOD, [owner, *positional], named, python, name
+    )
     return result or builder.python(node, python.body, *python.arguments)
 
 
@@ -229,7 +261,11 @@ def method_fallback(
     if method is OWN_METHOD:
         return Python(_spelling(f"_0.{name}", 1, positional, named), given, node)
     found, mark = f"_{len(given)}", f"_{len(given) + 1}"
-    return Python(_spelling(f"(_0.{name} if {found} is {mark} else {found})", 1, positional, named), [*given, method, OWN_METHOD], node)
+    return Python(
+        _spelling(f"(_0.{name} if {found} is {mark} else {found})", 1, positional, named),
+        [*given, method, OWN_METHOD],
+        node,
+    )
 
 
 def builtin_method(builder: Builder, node: ast.AST | None, name: str, *given: Operand, body: str | None = None) -> None:
@@ -275,7 +311,9 @@ def _without_body(
     hint = callee.hint
     if type(hint) is BuiltinFunctionType and type(hint.__self__) in (str, bytes, dict, set, list, re.Pattern, type):
         if natives.of_method(hint.__name__, type(hint.__self__)):
-            return partial(call_method, builder, node, OWN_METHOD, Constant(hint.__self__), hint.__name__, positional, named)
+            return partial(
+                call_method, builder, node, OWN_METHOD, Constant(hint.__self__), hint.__name__, positional, named
+            )
     if type(hint) is MethodDescriptorType and hint.__objclass__ is str and positional:
         native = natives.of_method(hint.__name__, str)
         if native and native.arranged(positional, named, NOTHING):
@@ -294,13 +332,22 @@ def getter(builder: Builder, node: ast.AST | None, kind: type, names: Sequence[A
         part = expressions.item(builder, node, owner, Constant(name)) if kind is itemgetter else owner
         for step in name.split(".") if kind is attrgetter else ():
             is_name = step.isidentifier() and not iskeyword(step)
-            part = expressions.attribute(builder, node, part, step) if is_name else builder.python(node, getattr, part, Constant(step))
+            part = (
+                expressions.attribute(builder, node, part, step)
+                if is_name
+                else builder.python(node, getattr, part, Constant(step))
+            )
         found.append(part)
     return found[0] if len(found) == 1 else Pack(found)
 
 
 def _call_str_method(
-    builder: Builder, node: ast.AST | None, native: natives.Native, method: Any, positional: Sequence[Operand], named: Named
+    builder: Builder,
+    node: ast.AST | None,
+    native: natives.Native,
+    method: Any,
+    positional: Sequence[Operand],
+    named: Named,
 ) -> Operand:
     """`str.lower(text)` is the native method only for text, though that takes bytes too."""
     kind = apply(builder, node, Constant(type), [kept(positional[0])], {})

@@ -9,10 +9,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from mapfold.compiler import calls
-from mapfold.compiler.builder import Builder, kept
 from mapfold.compiler.code import Constant, Label, Operand
-from mapfold.compiler.functions import Body
+from mapfold.compiler.frontend import calls, functions
+from mapfold.compiler.frontend.builder import Builder, kept
 
 
 def _chain(first: Iterable[Any], second: Iterable[Any], third: Iterable[Any] = ()) -> Iterator[Any]:
@@ -43,7 +42,12 @@ def _pairs(items: Iterable[Any], size: int) -> Iterator[Any]:
             yield pool[first], pool[second]
 
 
-_MODELS = {itertools.chain: _chain, itertools.pairwise: _pairwise, itertools.product: _product, itertools.combinations: _pairs}
+_MODELS = {
+    itertools.chain: _chain,
+    itertools.pairwise: _pairwise,
+    itertools.product: _product,
+    itertools.combinations: _pairs,
+}
 
 
 def model_of(hint: Any) -> Any:
@@ -51,10 +55,17 @@ def model_of(hint: Any) -> Any:
 
 
 def target_of(
-    builder: Builder, body: Body, callee: Operand, hint: Any, positional: Sequence[Operand], named: calls.Named
+    builder: Builder,
+    body: functions.Body,
+    callee: Operand,
+    hint: Any,
+    positional: Sequence[Operand],
+    named: calls.Named,
 ) -> calls.Target | None:
     iterables = positional[:1] if hint is itertools.combinations else positional
-    if hint is itertools.combinations and not all(isinstance(size, Constant) and repr(size.hint) == "2" for size in positional[1:]):
+    if hint is itertools.combinations and not all(
+        isinstance(size, Constant) and repr(size.hint) == "2" for size in positional[1:]
+    ):
         return None
     if named or (arguments := body.bind(builder, positional, {})) is None:
         return None
