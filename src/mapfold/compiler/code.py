@@ -112,10 +112,15 @@ def assemble(code: Sequence[Instruction | Label], variables: int, constants: lis
             steps.append(item)
     for step in steps:
         step.target, step.handler = _destination(steps, step.goes_to), _destination(steps, step.fails_to)
-    for place, step in enumerate(steps):
-        if step.operation == "jump" and steps[step.target].operation == "record":
-            steps[place] = Instruction("record")
-            vars(steps[place]).update(vars(steps[step.target]))
+    for place in reversed(range(len(steps) - 1)):
+        # Taking the next record needs no jump to get there, and lets go of everything by itself.
+        operation = steps[place].operation
+        following = steps[steps[place].target if operation == "jump" else place + 1]
+        if operation in ("jump", "release") and following.operation == "record":
+            steps[place] = following
+        elif operation == "release" and not steps[place].operands:
+            steps[place] = Instruction("jump")
+            steps[place].target = place + 1
 
     kept: list[int] = []
     places: dict[int, int] = {}  # Counted from the end, since a jump is dropped if it leads to what comes next.
@@ -127,7 +132,7 @@ def assemble(code: Sequence[Instruction | Label], variables: int, constants: lis
     def register(number: int) -> int:
         return number if number >= 0 else variables + ~number
 
-    for step in (steps[place] for place in kept):
+    for step in {id(steps[place]): steps[place] for place in kept}.values():
         step.target, step.handler = len(kept) - places[step.target], len(kept) - places[step.handler]
         step.a, step.b, step.c, step.callee = map(register, (step.a, step.b, step.c, step.callee))
         if step.operands:

@@ -22,6 +22,7 @@
 
 #define MAPFOLD_INLINE inline __attribute__((always_inline))
 #define MAPFOLD_RARELY(condition) __builtin_expect(!!(condition), 0)
+#define MAPFOLD_USUALLY(condition) __builtin_expect(!!(condition), 1)
 
 namespace mapfold {
 

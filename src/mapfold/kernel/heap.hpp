@@ -96,7 +96,7 @@ class Heap {
     }
     // For the owner of the bytes that a source lends, which is the same for many records.
     MAPFOLD_INLINE void pin_batch(PyObject* batch) {
-        if (MAPFOLD_RARELY(batch != batch_)) pin(batch_ = batch, kFirstChunk);
+        if (MAPFOLD_RARELY(batch != batch_)) pin(batch_ = batch, kFirstChunk / 4);
     }
 
     // The object as a value. If that is still an object, it is as borrowed as it was.

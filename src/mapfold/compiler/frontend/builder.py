@@ -206,6 +206,11 @@ class Builder:
         self._code[position] = Label()
         return Register(first.out)
 
+    def only_instruction(self, position: int) -> Instruction | None:
+        """The one instruction since that position, if the others do nothing for unboxed values."""
+        steps = [each for each in self._code[position:] if isinstance(each, Instruction) and each.operation != "release"]
+        return steps[0] if len(steps) == 1 else None
+
     def has_only_called(self, function: Any) -> bool:
         return (last := self._latest()) is not None and last.fallback is function
 

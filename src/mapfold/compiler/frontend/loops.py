@@ -74,10 +74,14 @@ class Walk:
             builder.place(found)
             first = builder.position()
             consumer(item)
+            item = builder.without_first_move(first, item)
+            only = builder.only_instruction(first)
             builder.place(test)
             if before_each:
                 before_each(self.iterator)
-            self.advance(builder.without_first_move(first, item), found)
+            elif only and only.operation == "emit_pair" and only.a == item.number != only.b and not only.c:
+                builder.emit("emit_pairs", self.iterator, out=item, b=only.b, fails_to=only.fails_to)
+            self.advance(item, found)
 
 
 def each(builder: Builder, node: ast.expr, consumer: Consumer, at: ast.AST) -> None:

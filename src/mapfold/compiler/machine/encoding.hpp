@@ -128,6 +128,29 @@ struct ValueWriter {
     }
 };
 
+// Stages pairs of short text with one small integer, as far as the keys are such. Returns how many.
+// It is what `stage_pair` does for them, with no branch that depends on a key's length.
+MAPFOLD_INLINE size_t stage_short_keys(Buffer& out, const Value* keys, size_t count, Value small) {
+    constexpr size_t kShort = 32;
+    const uint16_t ending = uint16_t(keys::kEnd | (values::kSmallInteger + small.bits) << 8);
+    uint8_t* to = out.room(count * (sizeof(Staged) + kShort + 3));
+    size_t done = 0;
+    for (; done < count && MAPFOLD_USUALLY(keys[done].is(Kind::kText) && keys[done].size() < kShort); ++done) {
+        const size_t size = keys[done].size();
+        const scan::Bytes first = load<scan::Bytes>(keys[done].data()), second = load<scan::Bytes>(keys[done].data() + 16);
+        if (MAPFOLD_RARELY((scan::top_bits(first < 2) | scan::top_bits(second < 2) << 16) & ((uint64_t(1) << size) - 1))) break;
+        Staged{uint32_t(size + 2), uint32_t(size + 2), 0, 1, kByHash}.write(to);
+        to += sizeof(Staged);
+        *to = keys::kText;
+        store(to + 1, first);
+        store(to + 17, second);
+        store(to + 1 + size, ending);
+        to += size + 3;
+    }
+    out.end_at(to);
+    return done;
+}
+
 MAPFOLD_INLINE void append_field(Heap& heap, Buffer& out, Value field) {
     if (field.is(Kind::kText) && lines::append_plain_text(out, field.span())) return;
     if (field.is(Kind::kInt)) return lines::append_integer(out, field.integer());

@@ -80,7 +80,7 @@ class Machine {
     }
 
    private:
-    static constexpr size_t kLeastLimit = 512 << 10;
+    static constexpr size_t kLeastLimit = 512 << 10, kMostAtOnce = 256;
     static constexpr uint64_t kBetweenPauses = 1 << 20, kBetweenReviews = 512;
     // In units of what a native instruction saves: what a fallback costs, and what a record saves on its way.
     static constexpr uint64_t kFallbackCost = 5, kRecordSaving = 8;
@@ -180,6 +180,10 @@ class Machine {
     do_emit_pair:
         stage(*step);
         EMITTED();
+    do_emit_pairs:
+        emit_pairs(*step);
+        if (MAPFOLD_RARELY(host.staged->size >= *host.flush_size)) goto sink_is_full;
+        GO_TO(step + 1);
     do_stage_pair:
         pair_start_ = host.staged->size;
         stage(*step);
@@ -240,6 +244,20 @@ class Machine {
     MAPFOLD_INLINE void stage(const Instruction& step) {
         const auto read = [](const Value* from) { return Value{from->head, from->bits}; };
         stage_pair(*host.staged, host.tag, ValueWriter{heap, read(step.a), read(step.b), read(step.c), true});
+    }
+
+    // Stops short of anything uncommon, and of the sink's limit, since the loop that follows can do the rest.
+    MAPFOLD_INLINE void emit_pairs(const Instruction& step) {
+        const Value list = step.a[0], value = *step.b;
+        if (!list.is_sequence() || step.a[2].bits != kForward || !value.is(Kind::kInt) || value.bits >= 0x80 || host.tag >= 0) return;
+        const size_t first = step.a[1].bits, size = list.sequence().size;
+        if (first >= size) return;
+        const Value* const items = list.sequence().items + first;
+        const size_t count = stage_short_keys(*host.staged, items, std::min({size - first, kMostAtOnce, *host.limit - *host.count - 1}), value);
+        if (!count) return;
+        step.a[1].bits += count;
+        *host.count += count;
+        assign(heap, *step.out, {items[count - 1].head, items[count - 1].bits});
     }
 
     void probe(const Instruction& step) {

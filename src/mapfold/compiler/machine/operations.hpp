@@ -30,6 +30,7 @@
     FLOW(raise)         /* Stops with the exception that was thrown. */ \
     FLOW(suspend)       /* Stops with the record `a`, for a sink or a stream that takes only objects. */ \
     FLOW(emit_pair)     /* Stages the key `a` and the value `b`, in the order of `c`. */ \
+    FLOW(emit_pairs)    /* Runs ahead in a loop over the iterator at `a` that only emits its item `out` with `b`. */ \
     FLOW(stage_pair)    /* The same, but it is counted only by the `emit_staged` that follows. */ \
     FLOW(emit_staged)   /* In the partition `a`. */ \
     FLOW(check_key)     /* Raises what encoding the key `a` would. */ \
