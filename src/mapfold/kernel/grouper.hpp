@@ -30,11 +30,11 @@ class Grouper {
             const uint8_t* const first = at;
             size_t batch = 0;
             uint32_t differing = 0;
-            for (; batch < kBatch && at < end; ++batch) {
+            do {
                 at = read_probe(probes[batch], at);
                 __builtin_prefetch(&slots_[probes[batch].hash & mask_]);
                 differing |= probes[batch].short_value ^ probes[0].short_value;
-            }
+            } while (++batch < kBatch && at < end);
             for (size_t i = 0; i < batch; ++i) {
                 probes[i].likely = candidate(slots_[probes[i].hash & mask_], probes[i].hash);
                 __builtin_prefetch(&groups_[probes[i].likely]);
@@ -134,6 +134,7 @@ class Grouper {
     // A table between an eighth and half full has at most eight slots a group.
     static constexpr size_t kGroupCost = sizeof(Group) + sizeof(Entry) + 8 * sizeof(Slot);
     static constexpr size_t kNodeCost = sizeof(Node) + kMaxHeader;
+    static constexpr uint8_t kSixteenOnes[32] = {255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255};
     static constexpr Slot kGroupBits = 0xffffff;
     static_assert(kMaxRecord / (kGroupCost + sizeof(Node)) < kGroupBits);
 
@@ -160,11 +161,11 @@ class Grouper {
         const uint32_t payload = load<uint32_t>(staged + offsetof(Staged, payload));
         const uint8_t* key = staged + sizeof(Staged);
         const uint8_t* value = key + size + load<uint32_t>(staged + offsetof(Staged, spelling));
-        const size_t head_size = std::min<size_t>(size, 8);
+        const uint8_t* const mask = kSixteenOnes + 16 - std::min(size, kInlineKey);
         probe.staged = staged;
-        probe.head = load_first(key, head_size);
-        probe.tail = size > kInlineKey ? hash_bytes(key, size) | uint64_t(255) << 56
-                                       : load_first(key + 8, size - head_size) | uint64_t(size) << 56;
+        probe.head = load<uint64_t>(key) & load<uint64_t>(mask);
+        probe.tail = (load<uint64_t>(key + 8) & load<uint64_t>(mask + 8)) | uint64_t(size) << 56;
+        if (MAPFOLD_RARELY(size > kInlineKey)) probe.tail = hash_bytes(key, size) | uint64_t(255) << 56;
         probe.hash = mix(probe.head, probe.tail);
         probe.short_value = payload <= 3 ? uint32_t(load_first(value, payload)) | (payload + 1) << 24 : 0;
         return value + payload;

@@ -155,7 +155,7 @@ cdef class MergedGroups(GroupSource):
         try:
             while self.in_group and self.merge.has_head():
                 record = &self.merge.merger.head()
-                if not has_group(record[0], self.keyed.bytes, self.keyed.group):
+                if not self.merge.merger.head_is_in_group():
                     break
                 self.merge.head_is_used = True
                 if not record.heading:
@@ -222,6 +222,7 @@ cdef class MergedGroups(GroupSource):
             self.group.append(record.spelling_bytes(), record.spelling)
         self.keyed.bytes, self.keyed.spelling = self.group.data, record.spelling
         self.keyed.key = self.keyed.group = record.group
+        self.merge.merger.mark_group(self.keyed)
         self.in_group = True
         return True
 

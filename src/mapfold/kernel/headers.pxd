@@ -37,6 +37,7 @@ cdef extern from "mapfold/kernel/record.hpp" namespace "mapfold":
     void repeat_staged(Buffer&, size_t, size_t, uint32_t) except +
     void pack_all(Buffer&, const uint8_t*, size_t) except +
     int compare_bytes(const uint8_t*, size_t, const uint8_t*, size_t)
+    bint has_group(const Record&, const uint8_t*, size_t)
     Record unpack(const uint8_t*)
     void append_with_payload(Buffer&, const Record&, const uint8_t*, size_t) except +
     size_t find_in_frame(const uint8_t*, size_t, const uint8_t*, size_t)
@@ -91,14 +92,14 @@ cdef extern from "mapfold/kernel/merger.hpp" namespace "mapfold":
         bint ended()
         size_t run()
         const Record& head()
+        void mark_group(const Record&)
+        bint head_is_in_group()
         void copy_head(Buffer&) except +
         bint pop() except +
         void replay() except +
 
 
 cdef extern from "mapfold/kernel/table.hpp" namespace "mapfold":
-    bint has_group(const Record&, const uint8_t*, size_t)
-
     cdef cppclass HashTable:
         @staticmethod
         size_t size_for(const uint8_t*, size_t) except +

@@ -31,6 +31,19 @@ class Merger {
     MAPFOLD_INLINE size_t run() const { return tree_[0].run(); }
     MAPFOLD_INLINE const Record& head() const { return cursors_[run()].record; }
 
+    // Makes the head's group, of which `first` is a lasting copy, the one that `head_is_in_group` asks about.
+    MAPFOLD_INLINE void mark_group(const Record& first) {
+        group_ = first;
+        group_rank_ = tree_[0];
+        rank_is_group_ = head().group == head().key && group_rank_.length() != kLong;
+    }
+
+    MAPFOLD_INLINE bool head_is_in_group() const {
+        const Record& record = head();
+        if (rank_is_group_ && record.group == record.key) return !tree_[0].differs_from(group_rank_);
+        return has_group(record, group_.bytes, group_.group);
+    }
+
     MAPFOLD_INLINE void copy_head(Buffer& frame) const {
         const Cursor& cursor = cursors_[run()];
         frame.append(cursor.start, size_t(cursor.record.end() - cursor.start));
@@ -114,6 +127,9 @@ class Merger {
         return winner;
     }
 
+    Record group_{};
+    Rank group_rank_{};
+    bool rank_is_group_ = false;
     std::vector<Cursor> cursors_;
     std::vector<Rank> tree_{kEnded};  // The winner, then the loser of each match.
 };

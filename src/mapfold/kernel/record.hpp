@@ -44,6 +44,10 @@ struct Record {
     MAPFOLD_INLINE const uint8_t* end() const { return bytes + body(); }
 };
 
+MAPFOLD_INLINE bool has_group(const Record& record, const uint8_t* group, size_t size) {
+    return record.group == size && !std::memcmp(record.bytes, group, size);
+}
+
 enum Flags : uint64_t { kHasGroup = 1, kHasSpelling = 2, kHeading = 4 };
 
 MAPFOLD_INLINE uint8_t* pack_header(uint8_t* to, uint32_t key, uint32_t group, uint32_t spelling, uint32_t payload,

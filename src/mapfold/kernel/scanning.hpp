@@ -120,4 +120,20 @@ MAPFOLD_INLINE void each_run_between(Span text, Test test, Visit visit) {
 }
 
 }  // namespace scan
+
+// Copies to a place with slack. Up to a few cache lines, a loop is quicker than a call to memcpy.
+MAPFOLD_INLINE void copy_string(uint8_t* to, Span from) {
+    if (MAPFOLD_RARELY(from.size > 256)) {
+        std::memcpy(to, from.data, from.size);
+        return;
+    }
+    size_t at = 0;
+    do {
+        // The source may end just before the destination, so what lies past its end is read before it is written.
+        const scan::Bytes first = load<scan::Bytes>(from.data + at), second = load<scan::Bytes>(from.data + at + 16);
+        store(to + at, first);
+        store(to + at + 16, second);
+    } while ((at += 32) < from.size);
+}
+
 }  // namespace mapfold

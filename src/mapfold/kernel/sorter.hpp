@@ -101,17 +101,19 @@ class Sorter {
     // Appends the next sorted records, all of one partition, until the frame is full. Returns the partition.
     uint32_t fill(Buffer& frame, size_t frame_size) {
         const uint32_t partition = entries_[next_].partition;
+        size_t last_size = 0;  // A guess at the size of those to come.
         for (; next_ < count_ && entries_[next_].partition == partition && frame.size < frame_size; ++next_) {
             if (next_ + kLookAhead < count_) {
                 const uint8_t* upcoming = arena_.get() + entries_[next_ + kLookAhead].offset;
                 __builtin_prefetch(upcoming);
                 __builtin_prefetch(upcoming + 64);
+                __builtin_prefetch(upcoming + last_size);
             }
             if (headings_ && next_ == group_end_) append_heading(frame);
             const uint8_t* start = arena_.get() + entries_[next_].offset;
             const size_t size = size_t(unpack(start).end() - start);
             copy_with_slack(frame.room(size), start, size);
-            frame.size += size;
+            frame.size += last_size = size;
         }
         return partition;
     }

@@ -159,6 +159,16 @@ cdef class BatchSource(RecordSource):
         self.taken += 1
         return True
 
+    cdef bint lend(self, Heap* heap, Value* record) except -1:
+        # What the general method comes to for most records, with fewer indirect calls.
+        if self.held is LENT and self.lent is not None and self.taken < self.size and self.on_record is None:
+            heap.pin_batch(self.lent)
+            if self.lent.unboxed_record(self.taken, heap, record):
+                self.taken += 1
+                self.count += 1
+                return True
+        return RecordSource.lend(self, heap, record)
+
     @cython.boundscheck(True)
     cdef object record(self):
         return self.batch[self.taken - 1] if self.lent is None else self.lent.record(self.taken - 1)

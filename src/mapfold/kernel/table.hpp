@@ -11,10 +11,6 @@
 
 namespace mapfold {
 
-MAPFOLD_INLINE bool has_group(const Record& record, const uint8_t* group, size_t size) {
-    return record.group == size && !std::memcmp(record.bytes, group, size);
-}
-
 class HashTable {
    public:
     // In `records`, equal keys are neighbours.

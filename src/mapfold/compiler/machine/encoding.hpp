@@ -43,18 +43,28 @@ class PlainEncoder {
     explicit PlainEncoder(Buffer& out) : out_(out) {}
 
     MAPFOLD_INLINE bool append(Value value, int depth) {
-        if (value.is(Kind::kInt)) return values::append_integer(out_, value.integer()), true;
-        if (!value.is(Kind::kText)) return append_uncommon(value, depth);
-        values::append_header(out_, is_narrow(value) ? values::kAscii : values::kUtf8, value.size());
-        copy_with_slack(out_.room(value.size()), value.data(), value.size());
-        out_.size += value.size();
+        if (!value.is(Kind::kTuple) || depth == kMaxDepth) return append_item(value, depth);
+        const Sequence& tuple = value.sequence();
+        values::append_header(out_, values::kTuple, tuple.size);
+        for (const Value *item = tuple.items, *end = item + tuple.size; item < end; ++item) {
+            if (!append_item({item->head, item->bits}, depth + 1)) return false;
+        }
         return true;
     }
 
    private:
     static constexpr int kMaxDepth = 8, kMaxShared = 16;  // Within those of values::PlainEncoder.
 
-    bool append_uncommon(Value value, int depth) {
+    MAPFOLD_INLINE bool append_item(Value value, int depth) {
+        if (value.is(Kind::kInt)) return values::append_integer(out_, value.integer()), true;
+        if (!value.is(Kind::kText)) return append_uncommon(value, depth);
+        values::append_header(out_, is_narrow(value) ? values::kAscii : values::kUtf8, value.size());
+        copy_string(out_.room(value.size()), value.span());
+        out_.size += value.size();
+        return true;
+    }
+
+    __attribute__((noinline)) bool append_uncommon(Value value, int depth) {
         switch (value.kind()) {
             case Kind::kNone: return out_.push(values::kNone), true;
             case Kind::kBool: return out_.push(value.bits ? values::kTrue : values::kFalse), true;
@@ -65,7 +75,7 @@ class PlainEncoder {
                 if (depth == kMaxDepth || (value.is(Kind::kList) && !is_first_visit(sequence))) return false;
                 values::append_header(out_, value.is(Kind::kList) ? values::kList : values::kTuple, sequence.size);
                 for (size_t i = 0; i < sequence.size; ++i) {
-                    if (!append(sequence.items[i], depth + 1)) return false;
+                    if (!append_item(sequence.items[i], depth + 1)) return false;
                 }
                 return true;
             }
@@ -74,7 +84,7 @@ class PlainEncoder {
                 if (depth == kMaxDepth || table.flavor != Flavor::kPlain || !is_first_visit(table)) return false;
                 values::append_header(out_, values::kDict, table.size);
                 for (const Item* item = table.items; item < table.items + table.size; ++item) {
-                    if (!append(item->key, depth + 1) || !append(item->value, depth + 1)) return false;
+                    if (!append_item(item->key, depth + 1) || !append_item(item->value, depth + 1)) return false;
                 }
                 return true;
             }
@@ -163,7 +173,8 @@ MAPFOLD_INLINE void append_field(Heap& heap, Buffer& out, Value field) {
 // As lines::append_line.
 inline void append_line(Heap& heap, Buffer& out, Value record) {
     if (record.is_string()) {
-        out.append(record.data(), record.size());
+        copy_string(out.room(record.size()), record.span());
+        out.size += record.size();
     } else if (record.is(Kind::kTuple)) {
         for (size_t i = 0; i < record.sequence().size; ++i) {
             if (i) out.push('\t');

@@ -43,10 +43,7 @@ inline size_t skip_characters(Span text, size_t start, size_t count) {
 
 // Copies to the top of the heap, where writing past the end does no harm.
 MAPFOLD_INLINE uint8_t* put(uint8_t* to, Value string) {
-    if (string.size() > 32) return static_cast<uint8_t*>(std::memcpy(to, string.data(), string.size())) + string.size();
-    const scan::Bytes first = load<scan::Bytes>(string.data()), second = load<scan::Bytes>(string.data() + 16);
-    store(to, first);
-    store(to + 16, second);
+    copy_string(to, string.span());
     return to + string.size();
 }
 
