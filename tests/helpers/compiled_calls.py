@@ -42,26 +42,15 @@ class CompiledCall:
 
     def __call__(self, record):
         self._records.waiting.append(record)
-        return self
-
-    def __iter__(self):
-        return self
-
-    def __next__(self):
-        if (made := self._stream.next_or(END)) is END:
-            raise StopIteration
-        return made
-
-    def close(self):
-        self._stream.abandon_record()
+        return _records_of(self._stream)
 
 
-def interpreted(function):
+def interpreted(function, kind="flat_map"):
     """The same for CPython, with the engine's own checks of what the function returns."""
+    step = {"flat_map": native.FlatMap, "map": native.Map, "filter": native.Filter}[kind]
+    return lambda record: _records_of(step(native.BatchSource([[record]]), function))
 
-    def call(record):
-        stream = native.FlatMap(native.BatchSource([[record]]), function)
-        while (made := stream.next_or(END)) is not END:
-            yield made
 
-    return call
+def _records_of(stream):
+    while (made := [stream.next_or(END)])[0] is not END:
+        yield made.pop()

@@ -10,6 +10,7 @@ from types import CodeType
 
 from mapfold.compiler.code import Unsupported
 from mapfold.compiler.frontend.sources import Definition, definition_of
+from mapfold.compiler.frontend.trees import children, walk
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 ScopeNode = Definition | Comprehension
@@ -21,6 +22,7 @@ _READ_FRAMES = frozenset(
     | {"f_back", "f_locals", "tb_frame", "stacklevel", "stack_info"}
     | {"query", "eval", "evaluate", "sql", "execute"}  # pandas, NumExpr and DuckDB find variables by name.
 )
+_HARMLESS = frozenset({ast.Constant, ast.Call, ast.BinOp, ast.Tuple, ast.List, ast.Subscript, ast.Compare, ast.Assign})
 _REFUSED = {
     "ClassDef": "defines a class",
     "AsyncFunctionDef": "defines a coroutine",
@@ -43,16 +45,16 @@ class Names:
         self.parameters = [argument.arg for argument in parameters_of(node)]
         self.globals = {name for part in own if isinstance(part, ast.Global) for name in part.names}
         nonlocals = {name for part in own if isinstance(part, ast.Nonlocal) for name in part.names}
-        within = [part for root in (own if inner else ()) if isinstance(root, ScopeNode) for part in ast.walk(root)]
+        within = [part for root in (own if inner else ()) if isinstance(root, ScopeNode) for part in walk(root)]
         walruses = {part.target.id for part in (*own, *within) if isinstance(part, ast.NamedExpr)}
         if isinstance(node, Comprehension):
-            self.assigned = {name for loop in node.generators for name in _bound_by(ast.walk(loop.target))}
+            self.assigned = {name for loop in node.generators for name in _bound_by(walk(loop.target))}
         else:
             self.assigned = {*_bound_by(own), *_escaping_walruses(inner)} - self.globals - nonlocals
         self.variables = [*self.parameters, *sorted(self.assigned.difference(self.parameters))]
         # What may become a real function. Other comprehensions are always compiled in place.
         closures = [part for part in within if isinstance(part, Definition | ast.GeneratorExp)]
-        enclosed = [part for closure in closures for part in ast.walk(closure)]
+        enclosed = [part for closure in closures for part in walk(closure)]
         # Those that may need a cell; those that an inner function may assign; and all that an expression may assign.
         self.shared = {name for part in enclosed if isinstance(part, ast.Nonlocal) for name in part.names}
         self.shared |= {part.target.id for part in enclosed if isinstance(part, ast.NamedExpr)}
@@ -72,10 +74,11 @@ class Function:
         self.code, self.node, self._class_name = code, node, class_name
         self._names: dict[ScopeNode, Names] = {}
         self.maybe_unbound: set[ast.Name] = set()
-        nodes = [part for root in _body_of(node) for part in ast.walk(root)]
+        nodes = [part for root in _body_of(node) for part in walk(root)]
         callees = {part.func for part in nodes if isinstance(part, ast.Call)}
         for part in (*parameters_of(node), *nodes):
-            self._check(part, part in callees, nodes)
+            if type(part) not in _HARMLESS:
+                self._check(part, part in callees, nodes)
         # A variable that is ever deleted is checked at every use.
         self._deleted = {part.id for part in nodes if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Del)}
         self._deleted |= {part.name for part in nodes if isinstance(part, ast.ExceptHandler) and part.name}
@@ -110,7 +113,7 @@ class Function:
         if isinstance(node, ast.comprehension) and node.is_async:
             raise Unsupported("it awaits")
         if isinstance(node, ast.Try):
-            exits = {type(part) for root in node.finalbody for part in ast.walk(root)}
+            exits = {type(part) for root in node.finalbody for part in walk(root)}
             if ast.Return in exits and exits & {ast.Break, ast.Continue}:
                 raise Unsupported("it leaves a `finally` in two ways")
         if isinstance(node, ast.FunctionDef) and (node.returns or any(each.annotation for each in parameters_of(node))):
@@ -146,7 +149,7 @@ class Function:
             return
         if isinstance(node, ScopeNode):
             self._follow_scope(node, bound)
-        for child in _outer_parts(node) if isinstance(node, ScopeNode) else ast.iter_child_nodes(node):
+        for child in _outer_parts(node) if isinstance(node, ScopeNode) else children(node):
             self._read(child, bound)
 
     def _assign(self, target: ast.AST, bound: frozenset[str]) -> frozenset[str]:
@@ -210,7 +213,7 @@ class Function:
                 self._read(subject, bound)
                 for case in cases:
                     self._read(case.pattern, bound)
-                    inside = bound.union(_bound_by(ast.walk(case.pattern)))
+                    inside = bound.union(_bound_by(walk(case.pattern)))
                     self._read(case.guard or ast.Pass(), inside)
                     self._follow(case.body, inside)
                 return bound
@@ -251,14 +254,14 @@ def own_nodes(scope: ScopeNode) -> Iterator[ast.AST]:
     pending = list(_body_of(scope))
     while pending:
         yield (node := pending.pop())
-        pending += _outer_parts(node) if isinstance(node, ScopeNode) else ast.iter_child_nodes(node)
+        pending += _outer_parts(node) if isinstance(node, ScopeNode) else children(node)
 
 
 def _body_of(scope: ScopeNode) -> Sequence[ast.AST]:
     if isinstance(scope, Definition):
         return scope.body if isinstance(scope, ast.FunctionDef) else [scope.body]
     first = scope.generators[0]
-    return [first.target, *first.ifs, *(part for part in ast.iter_child_nodes(scope) if part is not first)]
+    return [first.target, *first.ifs, *(part for part in children(scope) if part is not first)]
 
 
 def _outer_parts(scope: ScopeNode) -> list[ast.expr]:
@@ -269,7 +272,7 @@ def _outer_parts(scope: ScopeNode) -> list[ast.expr]:
 
 
 def _evaluated_later(scope: ScopeNode) -> Iterator[ast.Name]:
-    return (part for root in _body_of(scope) for part in ast.walk(root) if isinstance(part, ast.Name))
+    return (part for root in _body_of(scope) for part in walk(root) if isinstance(part, ast.Name))
 
 
 def _bound_by(nodes: Iterable[object]) -> Iterator[str]:
@@ -294,7 +297,7 @@ def _escaping_walruses(scopes: Iterable[ScopeNode]) -> Iterator[str]:
 
 def _notices_closing(node: ast.AST) -> bool:
     def yields(roots: Iterable[ast.AST]) -> bool:
-        return any(isinstance(part, ast.Yield | ast.YieldFrom) for root in roots for part in ast.walk(root))
+        return any(isinstance(part, ast.Yield | ast.YieldFrom) for root in roots for part in walk(root))
 
     def names_errors(caught: ast.expr | None) -> bool:
         if isinstance(caught, ast.Tuple):

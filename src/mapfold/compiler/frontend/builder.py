@@ -208,7 +208,9 @@ class Builder:
 
     def only_instruction(self, position: int) -> Instruction | None:
         """The one instruction since that position, if the others do nothing for unboxed values."""
-        steps = [each for each in self._code[position:] if isinstance(each, Instruction) and each.operation != "release"]
+        steps = [
+            each for each in self._code[position:] if isinstance(each, Instruction) and each.operation != "release"
+        ]
         return steps[0] if len(steps) == 1 else None
 
     def has_only_called(self, function: Any) -> bool:

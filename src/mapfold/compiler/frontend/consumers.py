@@ -338,7 +338,7 @@ def _call_method(builder: Builder, node: ast.Call, attribute: ast.Attribute) -> 
     scope, name = builder.scope, attribute.attr
     options = {each.arg: each.value for each in node.keywords}
     if name == "sort" and not node.args and options and options.keys() <= {"key", "reverse"}:
-        # A list is empty while it is being sorted, which only a key function that looks at it could tell.
+        # A list is empty while it is being sorted, so the key function must have no way to see it.
         names = {part.id for part in ast.walk(attribute) if isinstance(part, ast.Name)}
         is_apart = not any(
             isinstance(part, ast.Name) and part.id in names for each in options.values() for part in ast.walk(each)
@@ -359,7 +359,7 @@ def _call_method(builder: Builder, node: ast.Call, attribute: ast.Attribute) -> 
                 "jump_unless_is", calls.apply(builder, node, Constant(type), [owner], {}), Constant(str), to=other
             )
         else:
-            builder.emit("jump_unless_list", owner, to=other)
+            builder.emit("jump_unless_unboxed_list" if name == "sort" else "jump_unless_list", owner, to=other)
 
     def fast(result: Register | None) -> Operand:
         if name == "sort":

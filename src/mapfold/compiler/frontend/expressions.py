@@ -44,6 +44,8 @@ _COMPARISONS: dict[type, tuple[str, str]] = {
 }
 _FOLDED: dict[type, Callable[[Any, Any], Any]] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _PLAIN = (type(None), bool, int, float, str, bytes)
+# Whether `(a and b) or c` asks `a` for its truth only once, which a `__bool__` method could count.
+_TESTS_TRUTH_ONCE = not (3, 12) <= sys.version_info < (3, 14)
 _LONGEST_PACK = 16
 _SCANNED_MEMBERS = 3
 
@@ -322,10 +324,7 @@ def _choice(builder: Builder, node: ast.Compare | ast.BoolOp | ast.IfExp) -> Ope
         builder.place(other)
         builder.move(result, value(builder, node.orelse))
     elif isinstance(node, ast.BoolOp):
-        for part in node.values:
-            builder.move(result, value(builder, part))
-            if part is not node.values[-1]:
-                jump_by_truth(builder, node, kept(result), isinstance(node.op, ast.Or), done)
+        _short_circuit(builder, node, result, {False: done, True: done})
     else:
         left = value(builder, node.left)
         for op, other_node in zip(node.ops, node.comparators, strict=True):
@@ -336,6 +335,22 @@ def _choice(builder: Builder, node: ast.Compare | ast.BoolOp | ast.IfExp) -> Ope
             left = right
     builder.place(done)
     return result
+
+
+def _short_circuit(builder: Builder, node: ast.BoolOp, result: Register, exits: dict[bool, Label]) -> None:
+    """`exits` are where to go with a value whose truth has been tested. The last value is not tested."""
+    decisive = isinstance(node.op, ast.Or)
+    for part in node.values:
+        is_last, go_on = part is node.values[-1], Label()
+        if isinstance(part, ast.BoolOp) and (is_last or _TESTS_TRUTH_ONCE):
+            _short_circuit(
+                builder, part, result, exits if is_last else {decisive: exits[decisive], not decisive: go_on}
+            )
+        else:
+            builder.move(result, value(builder, part))
+        if not is_last:
+            jump_by_truth(builder, node, kept(result), decisive, exits[decisive])
+        builder.place(go_on)
 
 
 def _unary(builder: Builder, node: ast.UnaryOp) -> Operand:

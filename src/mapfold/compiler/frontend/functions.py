@@ -265,6 +265,7 @@ def give(builder: Builder, activation: Activation, item: Operand) -> None:
     failed, owner, builder.owner = Label(), builder.owner, activation.consumer_owner
     with builder.within(Block(outside, outside.scope, failed, close)):
         activation.consumer(item)
+    release(builder, [each.number for each in registers_in(item) if each.is_temporary])
     builder.owner = owner
     swap_handled(handled[::-1])
     with builder.cold(failed), builder.within(outside):

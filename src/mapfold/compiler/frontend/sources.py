@@ -16,6 +16,7 @@ from functools import lru_cache
 from types import CodeType
 
 from mapfold.compiler.code import Unsupported
+from mapfold.compiler.frontend.trees import children
 from mapfold.compiler.sent_sources import sent
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -74,17 +75,17 @@ def _find(code: CodeType, source: str) -> tuple[Definition, str | None] | None:
 
 def _node_of(code: CodeType, outer: CodeType, statements: list[ast.stmt]) -> tuple[Definition, str | None] | None:
     candidates: list[tuple[Definition, str | None]] = []
-    pending: list[tuple[ast.AST, str | None]] = [
-        (node, None) for node in statements if _first_line(node) <= code.co_firstlineno <= (node.end_lineno or 0)
-    ]
+    pending: list[tuple[ast.AST, str | None]] = [(node, None) for node in statements]
     while pending:
         node, owner = pending.pop()
+        if isinstance(node, ast.stmt | ast.expr) and not _first_line(node) <= code.co_firstlineno <= (
+            node.end_lineno or 0
+        ):
+            continue
         is_named_so = isinstance(node, Definition) and getattr(node, "name", "<lambda>") == code.co_name
         if is_named_so and isinstance(node, Definition) and _first_line(node) == code.co_firstlineno:
             candidates.append((node, owner))
-        pending += [
-            (child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)
-        ]
+        pending += [(child, node.name if isinstance(node, ast.ClassDef) else owner) for child in children(node)]
     if len(candidates) > 1:
         candidates = [
             found for found in candidates if has_nested_code(outer, found[0]) and nested_code(outer, found[0]) == code
@@ -93,7 +94,7 @@ def _node_of(code: CodeType, outer: CodeType, statements: list[ast.stmt]) -> tup
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
-    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+    return (getattr(node, "decorator_list", None) or [node])[0].lineno
 
 
 @lru_cache(maxsize=32)

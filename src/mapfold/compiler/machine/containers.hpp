@@ -318,6 +318,8 @@ inline Value call_most_common(Heap& heap, Value counter, Value most) {
 
 MAPFOLD_INLINE Value is_list(Heap&, Value a) { return boolean(type_of(a) == &PyList_Type); }
 
+MAPFOLD_INLINE Value is_unboxed_list(Heap&, Value a) { return boolean(unboxed_list(a)); }
+
 MAPFOLD_INLINE Value is_pair(Heap&, Value a) {
     if (a.is(Kind::kTuple)) return boolean(a.sequence().size == 2);
     return boolean(Items(a).size == 2);

@@ -44,7 +44,8 @@
     VALUE(get_attribute, get_attribute) VALUE(set_attribute, set_attribute) VALUE(find_method, find_method) \
     VALUE(make_instance, make_instance) VALUE(swap_handled, swap_handled) \
     TEST(function, is_function) TEST(method, is_method) TEST(plain_class, is_plain_class) TEST(caught, is_caught_by) \
-    TEST(unbound, is_unbound) TEST(pair, is_pair) TEST(list, is_list) TEST(plain_iterable, is_plain_iterable) \
+    TEST(unbound, is_unbound) TEST(pair, is_pair) TEST(list, is_list) TEST(unboxed_list, is_unboxed_list) \
+    TEST(plain_iterable, is_plain_iterable) \
     \
     TEST(true, truth) VALUE(not, logical_not) TEST(is, identical) TEST(in, contains) TEST(not_in, lacks) \
     TEST(eq, equal) TEST(ne, unequal) TEST(lt, less) TEST(le, at_most) TEST(gt, greater) TEST(ge, at_least) \

@@ -109,11 +109,14 @@ struct IsSpace {
     }
 };
 
+// A function, since the macro reads its argument twice.
+inline bool is_space(Py_UCS4 character) { return Py_UNICODE_ISSPACE(character); }
+
 // Whether text has white space outside ASCII. All of that starts with one of four bytes.
 inline bool has_wide_space(Span text) {
     const auto may_start = [](scan::Bytes bytes) { return (bytes == 0xc2) | (scan::Bytes(bytes - 0xe1) < 3); };
     for (size_t at = 0; (at = scan::find_first(text, at, may_start)) < text.size; ++at) {
-        if (const uint8_t* here = text.data + at; Py_UNICODE_ISSPACE(take_character(here))) return true;
+        if (const uint8_t* here = text.data + at; is_space(take_character(here))) return true;
     }
     return false;
 }
@@ -122,7 +125,7 @@ inline bool has_wide_space(Span text) {
 MAPFOLD_INLINE size_t space_at(Value string, size_t at) {
     const uint8_t* here = string.data() + at;
     if (*here < 0x80 || string.is(Kind::kBytes)) return IsSpace(string)(*here);
-    return Py_UNICODE_ISSPACE(take_character(here)) ? width_of(string.data()[at]) : 0;
+    return is_space(take_character(here)) ? width_of(string.data()[at]) : 0;
 }
 
 // A list whose items are written at the top of the heap, so that nothing else may be allocated meanwhile.
