@@ -70,7 +70,7 @@ class Generator:
         self.random = random.Random(seed).random
         # Rates differ between programs, so that some stay on the common paths throughout and some seldom do.
         self.awkward_rate = self.choose([0, 0.05, 0.15, 0.4])
-        self.risk_rate = self.choose([0, 0.015, 0.03, 0.06])
+        self.risk_rate = self.choose([0, 0.02, 0.04, 0.07])
         self.note_rate = self.choose([0, 0, 0.03, 0.12])
         self.library_rate = self.choose([0, 0.05, 0.1, 0.3])
         self.scope = Scope()
