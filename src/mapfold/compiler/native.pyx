@@ -9,7 +9,7 @@ from libcpp cimport bool as cbool
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from mapfold.kernel.headers cimport Buffer, Heap, Value
+from mapfold.kernel.headers cimport Buffer, ExactSum, Heap, Value
 from mapfold.kernel.native cimport (
     END, Collector, CombiningCollector, GroupSource, KeptSink, Matches, OrderEncoder, PairEncoder, Sink, Stream,
     StreamIterator, ValueIterator, import_kernel, mark_user_code,
@@ -63,6 +63,7 @@ cdef extern from "machine/machine.hpp" namespace "mapfold::vm":
         int (*begin_values)(Value) except -1
         int (*next_of_values)(Value, Heap*, Value*) except -1
         int (*add_integers)(Value, int64_t*) except -1
+        int (*add_reals)(Value, ExactSum*) except -1
         object (*box_values)(Value)
 
     cdef struct Host:
@@ -166,12 +167,21 @@ cdef int add_integers(Value values, int64_t* total) except -1:
     return 0
 
 
+cdef int add_reals(Value values, ExactSum* total) except -1:
+    cdef GroupSource groups = <GroupSource>values.borrowed()
+    if not groups.walked != generation_of(values) == groups.generation or not groups.add_reals(total):
+        return 0
+    groups.begin_walk(groups.generation)
+    return 1
+
+
 cdef object box_values(Value values):
     return (<GroupSource>values.borrowed()).lazy_values(generation_of(values))
 
 
 lenders.is_lender, lenders.next_of_object, lenders.box_values = is_lender, next_of_object, box_values
 lenders.begin_values, lenders.next_of_values, lenders.add_integers = begin_values, next_of_values, add_integers
+lenders.add_reals = add_reals
 
 
 cdef int next_record(void* host, Heap* heap, Value* record) except -1:

@@ -179,7 +179,7 @@ cdef class Combine(Stream):
         return END
 
 
-cdef dict TOTALS = {None: kNoTotal, "count": kCount, "sum": kSum}
+cdef dict TOTALS = {None: kNoTotal, "count": kCount, "sum": kSum, "mean": kMean}
 
 
 @cython.final

@@ -73,6 +73,9 @@ cdef class GroupSource(RecordSource):
     cdef int add_integers(self, int64_t* total) except -1:
         return 0
 
+    cdef bint add_reals(self, ExactSum* total) except -1:
+        return False
+
     cdef int begin_walk(self, uint64_t generation) except -1:
         if generation == self.generation:
             if self.walked == generation:
@@ -200,11 +203,22 @@ cdef class MergedGroups(GroupSource):
                 break
             at = record.payload_bytes()
             if not take_integer(at, term) or add_overflows(total[0], term, &term):
-                self.merge.head_is_used = False
-                self.value_count -= 1
-                break
+                return give_back(self)
             total[0] = term
         return 0
+
+    cdef bint add_reals(self, ExactSum* total) except -1:
+        cdef const Record* record
+        cdef const uint8_t* at
+        cdef double term = 0
+        while self.is_plain and not self.tagged:
+            record = self.next_in_group()
+            if record == NULL:
+                return True
+            at = record.payload_bytes()
+            if not take_real(at, term) or not total.add(term):
+                return give_back(self)
+        return False
 
     cdef bint advance(self) except -1:
         while self.next_in_group() != NULL:
@@ -241,6 +255,13 @@ cdef class MergedGroups(GroupSource):
             del self.hottest[5]
             self.hot_threshold = self.hottest[4][0]
         return 0
+
+
+cdef inline int give_back(MergedGroups groups) noexcept:
+    """Makes the latest value come again."""
+    groups.merge.head_is_used = False
+    groups.value_count -= 1
+    return 0
 
 
 @cython.final

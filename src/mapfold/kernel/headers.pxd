@@ -117,24 +117,6 @@ cdef extern from "mapfold/kernel/objects.hpp" namespace "mapfold":
     void import_datetime() except +
 
 
-cdef extern from "mapfold/kernel/totals.hpp" namespace "mapfold":
-    cdef enum TotalKind:
-        kNoTotal, kCount, kSum
-
-    cdef cppclass Total:
-        TotalKind kind
-        int64_t number
-        bint is_empty
-        void reset()
-        bint add(const uint8_t*, uint32_t)
-        bint merge(const uint8_t*)
-        void append_accumulator(Buffer&) except +
-
-
-cdef extern from "mapfold/kernel/layouts.hpp":
-    void import_layouts "mapfold::layouts::import_tables"(object) except +
-
-
 cdef extern from "mapfold/kernel/keys.hpp":
     PyObject* other_key_rules "mapfold::keys::other_rules"
     const uint8_t kNoneKey "mapfold::keys::kNone"
@@ -165,11 +147,13 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
     cdef cppclass Value:
         uint64_t head, bits
         size_t size()
+        bint is_object()
         PyObject* borrowed "object"()
 
     cdef cppclass Heap:
         uint64_t epoch
         Value share(object) except +
+        Value tuple(Value, Value) except +
         void pin_batch(object) except +
 
     Value unboxed_value "mapfold::vm::decode_value"(Heap&, const uint8_t*) except +
@@ -177,6 +161,26 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
     Value unboxed_key "mapfold::vm::decode_key"(Heap&, const Record&) except +
     Value take_joined(Heap&, const Record&, const uint8_t*, const uint8_t*, bint) except +
     Value take_tagged(Heap&, uint8_t, const uint8_t*) except +
+
+
+cdef extern from "mapfold/kernel/totals.hpp" namespace "mapfold":
+    cdef enum TotalKind:
+        kNoTotal, kCount, kSum, kMean
+
+    cdef cppclass ExactSum:
+        bint add(double)
+
+    cdef cppclass Total:
+        TotalKind kind
+        bint is_empty
+        void reset()
+        bint add(const uint8_t*, uint32_t)
+        bint merge(const uint8_t*)
+        void append_accumulator(Buffer&) except +
+        Value result()
+        object boxed_result() except +
+
+    bint take_real(const uint8_t*&, double&)
 
 
 cdef extern from *:

@@ -74,7 +74,7 @@ class Heap {
     }
     MAPFOLD_INLINE Value table(Kind kind, size_t capacity, Flavor flavor = Flavor::kPlain) {
         Table* made = allocate<Table>(1, capacity * sizeof(Item));
-        *made = {{nullptr, 0, uint32_t(capacity)}, reinterpret_cast<Item*>(made + 1), nullptr, 0, flavor};
+        *made = {{nullptr, 0, uint32_t(capacity)}, reinterpret_cast<Item*>(made + 1), nullptr, 0, flavor, false};
         return pointer(kind, made);
     }
     template <typename T>

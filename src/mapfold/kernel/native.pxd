@@ -12,7 +12,7 @@ from libc.string cimport memchr
 from libcpp.atomic cimport atomic, memory_order_relaxed
 
 from mapfold.kernel.headers cimport (
-    Buffer, Grouper, Heap, Merger, Record, Sampler, Sorter, Total, Value,
+    Buffer, ExactSum, Grouper, Heap, Merger, Record, Sampler, Sorter, Total, Value,
     field_rules, import_datetime, import_layouts, other_key_rules, pickle_dumps, pickle_loads,
 )
 
@@ -250,6 +250,7 @@ cdef class GroupSource(RecordSource):
     cdef object next_value(self)  # The source's records are keys. This gives the latest key's values, and then END.
     cdef bint lend_value(self, Heap* heap, Value* value) except -1  # As `Stream.lend`.
     cdef int add_integers(self, int64_t* total) except -1  # Takes the values that come next, while they add up.
+    cdef bint add_reals(self, ExactSum* total) except -1  # The same for floats. Says whether it took them all.
     cdef int begin_walk(self, uint64_t generation) except -1
     cdef object lazy_values(self, uint64_t generation)
 

@@ -51,6 +51,7 @@ struct Value {
     MAPFOLD_INLINE bool is_string() const { return is_either(Kind::kText); }
     MAPFOLD_INLINE bool is_sequence() const { return is_either(Kind::kTuple); }
     MAPFOLD_INLINE bool is_table() const { return is_either(Kind::kDict); }
+    MAPFOLD_INLINE bool is_object() const { return is(Kind::kObject); }
     MAPFOLD_INLINE explicit operator bool() const { return !is(Kind::kAbsent); }
 
     MAPFOLD_INLINE int64_t integer() const { return int64_t(bits); }
@@ -107,12 +108,13 @@ struct Item {
 // What a dictionary is, and so what it gives for a missing key.
 enum class Flavor : uint8_t { kPlain, kCounter, kDefaultInt, kDefaultFloat, kDefaultList, kDefaultSet };
 
-// Items in the order of their insertion. Nothing is ever removed from an unboxed one.
+// Items in the order of their insertion.
 struct Table : Container {
     Item* items;
     uint32_t* slots;  // Open addressing: an item's place plus 1. Null until a search would be slow without them.
     uint32_t mask;
     Flavor flavor;
+    bool was_walked;  // Then a loop may hold a place in it, so items must not move.
 };
 
 struct Match {

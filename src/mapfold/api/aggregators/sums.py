@@ -68,6 +68,7 @@ class Sum:
 class Mean(AddsInBulk):
     """The exact sum divided by the count, rounded once."""
 
+    kernel_total = "mean"
     _sum = Sum()
 
     def create(self) -> tuple[_Total, int]:

@@ -7,16 +7,18 @@ it goes on to a second copy of the call, which assumes nothing.
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from keyword import iskeyword
 from operator import attrgetter, itemgetter
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from mapfold.compiler import support
-from mapfold.compiler.code import (
+from mapfold.compiler.code import NONE, (
     NOTHING,
     UNKNOWN,
     Constant,
@@ -41,6 +43,7 @@ _COMPILED_PARTS = (
     "plan/",
     "api/aggregators/",
     "runtime/task/operations",
+    "runtime/task/broadcast",
     "runtime/task/counters",
 )
 
@@ -50,7 +53,7 @@ class Target(NamedTuple):
 
     body: functions.Body
     arguments: dict[str, Operand]
-    guard: Callable[[Label], None] | None  # Jumps to the label if something else would run.
+    guard: Callable[[Label], object] | None  # Jumps to the label if something else would run.
 
 
 def call(builder: Builder, node: ast.Call) -> Operand:
@@ -104,8 +107,10 @@ def apply(
     if folded := builder.scope.is_engine and classes.folded(callee, positional):
         return folded
     if native := natives.of_function(hint):
-        python = Python(_spelling("_0", 1, positional, named), [callee, *positional, *named.values()], node)
+        python = call_fallback(node, callee, positional, named)
         return _call_native(builder, native, callee, hint, positional, named, python) or generic()
+    if hint is math.fsum and len(positional) == 1 and not named:
+        return _call_fsum(builder, node, callee, positional[0])
     if isinstance(callee, Constant) and type(hint) is partial:
         given, keywords = list(map(Constant, hint.args)), {name: Constant(each) for name, each in hint.keywords.items()}
         return apply(builder, node, Constant(hint.func), [*given, *positional], {**keywords, **named})
@@ -128,7 +133,7 @@ def resolve(builder: Builder, callee: Operand, positional: Sequence[Operand], na
     if isinstance(callee, Constant) and type(hint) is partial:
         keywords = {name: Constant(each) for name, each in hint.keywords.items()}
         return resolve(builder, Constant(hint.func), [*map(Constant, hint.args), *positional], {**keywords, **named})
-    guard: Callable[[Label], None] | None = None
+    guard: Callable[[Label], object] | None = None
     if type(hint) is Closure:
         function: Any = hint
 
@@ -186,7 +191,7 @@ def guard_function(
     builder.emit(f"jump_unless_{test}", callee, code, defaults, to=other, expected=function, **fields)
 
 
-def identity_guard(builder: Builder, callee: Operand) -> Callable[[Label], None] | None:
+def identity_guard(builder: Builder, callee: Operand) -> Callable[[Label], object] | None:
     if isinstance(callee, Constant):
         return None
     expected = Constant(callee.hint)
@@ -199,7 +204,7 @@ def identity_guard(builder: Builder, callee: Operand) -> Callable[[Label], None]
 
 def either(
     builder: Builder,
-    guard: Callable[[Label], None] | None,
+    guard: Callable[[Label], object] | None,
     fast: Callable[[Register | None], Operand],
     generic: Callable[[], Operand],
 ) -> Operand:
@@ -226,7 +231,12 @@ def call_python(
 ) -> Operand:
     if builder.scope.is_engine and isinstance(callee, Constant) and not named:
         return builder.python(node, callee.hint, *positional)
-    return builder.python(node, _spelling("_0", 1, positional, named), callee, *positional, *named.values())
+    python = call_fallback(node, callee, positional, named)
+    return builder.python(node, python.body, *python.arguments)
+
+
+def call_fallback(node: ast.AST | None, callee: Operand, positional: Sequence[Operand], named: Named) -> Python:
+    return Python(_spelling("_0", 1, positional, named), [callee, *positional, *named.values()], node)
 
 
 def find_method(builder: Builder, node: ast.AST, owner: Operand, name: str) -> Register | Constant:
@@ -304,6 +314,13 @@ def _call_native(
     return result
 
 
+def _call_fsum(builder: Builder, node: ast.AST | None, callee: Register | Constant, terms: Operand) -> Operand:
+    builder.move(taken := builder.register(), NONE)
+    python = Python("return _0(_3(_2, _1) if _2 else _1)", [callee, terms, taken, Constant(chain)], node)
+    builder.emit("call_fsum", terms, taken, out=(total := builder.temporary()), callee=callee, expected=math.fsum, python=python)
+    return total
+
+
 def _without_body(
     builder: Builder, node: ast.AST | None, callee: Operand, positional: Sequence[Operand], named: Named
 ) -> Callable[[], Operand] | None:
@@ -352,7 +369,7 @@ def _call_str_method(
     """`str.lower(text)` is the native method only for text, though that takes bytes too."""
     kind = apply(builder, node, Constant(type), [kept(positional[0])], {})
     assert isinstance(kind, Register)
-    python = Python(_spelling("_0", 1, positional, named), [Constant(method), *positional, *named.values()], node)
+    python = call_fallback(node, Constant(method), positional, named)
     result = _call_native(builder, native, kind, str, positional, named, python, method.__name__)
     assert result
     return result

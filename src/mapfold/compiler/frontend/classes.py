@@ -18,6 +18,20 @@ def construct(
     """Compiles `__init__` in place. The instance is a real object."""
     kind = callee.hint
     generic = partial(calls.call_python, builder, node, callee, positional, named)
+    if fields := _named_tuple_fields(kind, positional, named):
+        maker, operands = Constant(hints.in_class(kind, "__new__")), [builder.whole(each) for each in fields]
+        builder.emit(
+            "call_named_tuple",
+            maker,
+            out=(made := builder.temporary()),
+            operands=operands,
+            callee=builder.whole(callee),
+            expected=kind,
+            name="__new__",
+            python=calls.call_fallback(node, callee, positional, named),
+        )
+        made.likely_type = kind
+        return made
     initializer = hints.in_class(kind, "__init__")
     instance = Register(builder.register().number, False, likely_type=kind)
     fill = type(initializer) is FunctionType and _initializing(builder, node, initializer, instance, positional, named)
@@ -40,6 +54,20 @@ def construct(
         return made
 
     return calls.either(builder, guard, fast, generic)
+
+
+def read_property(builder: Builder, node: ast.AST | None, owner: Operand, name: str) -> Operand | None:
+    """Compiles the getter in place, if the attribute is likely to be a property."""
+    found = hints.in_class(owner.likely_type, name) if hints.is_users_class(owner.likely_type) else None
+    body = calls.body_of(builder, found.fget) if type(found) is property and builder.speculates else None
+    if not body or body.is_generator or (arguments := body.bind(builder, [owner], {})) is None:
+        return None
+    return calls.either(
+        builder,
+        lambda other: builder.emit("jump_unless_property", owner, to=other, name=name, expected=found),
+        partial(functions.run_function, builder, body, arguments, node),
+        lambda: builder.python(node, f"return _0.{name}", owner),
+    )
 
 
 def call_super(builder: Builder, node: ast.Call, callee: Operand) -> Operand:
@@ -83,6 +111,30 @@ def folded(callee: Operand, positional: Sequence[Operand]) -> Constant | None:
     return Constant(len(positional[0].items)) if callee.hint is len and len(positional) == 1 else None
 
 
+def _named_tuple_fields(kind: type, positional: Sequence[Operand], named: calls.Named) -> list[Operand] | None:
+    """The arguments in order, if the class makes its instances as `namedtuple` wrote it to."""
+    maker = getattr(hints.in_class(kind, "__new__"), "__func__", None)
+    if (
+        type(kind) is not type
+        or type(maker) is not FunctionType
+        or maker.__globals__.get("_tuple_new") is not tuple.__new__
+    ):
+        return None
+    fields = _in_fields(maker, positional, named)
+    return list(fields.values()) if fields else None
+
+
+def _in_fields(function: FunctionType, positional: Sequence[Operand], named: calls.Named) -> dict[str, Operand] | None:
+    """Matches arguments with the plain parameters that follow `self` or `cls`."""
+    fields = function.__code__.co_varnames[1 : function.__code__.co_argcount]
+    defaults = dict(zip(fields[::-1], map(Constant, (function.__defaults__ or ())[::-1]), strict=False))
+    given = dict(zip(fields, positional, strict=False))
+    values = defaults | given | dict(named)
+    if len(positional) > len(fields) or given.keys() & named.keys() or values.keys() != set(fields):
+        return None
+    return {name: values[name] for name in fields}
+
+
 def _members(node: ast.expr) -> list[ast.expr]:
     is_union = isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr)
     return [*_members(node.left), *_members(node.right)] if isinstance(node, ast.BinOp) and is_union else [node]
@@ -99,16 +151,8 @@ def _initializing(
     """Gives what writes the code of `__init__`, if that can be compiled."""
     code = initializer.__code__
     if (is_frozen := _sets_fields(code)) is not None:
-        fields = code.co_varnames[1 : code.co_argcount]
-        defaults = dict(zip(fields[::-1], map(Constant, (initializer.__defaults__ or ())[::-1]), strict=False))
-        given = dict(zip(fields, positional, strict=False))
-        if (
-            len(positional) > len(fields)
-            or given.keys() & named.keys()
-            or (values := defaults | given | dict(named)).keys() != set(fields)
-        ):
-            return None
-        return partial(_set_fields, builder, node, instance, {name: values[name] for name in fields}, is_frozen)
+        fields = _in_fields(initializer, positional, named)
+        return partial(_set_fields, builder, node, instance, fields, is_frozen) if fields else None
     body = calls.body_of(builder, initializer)
     bound = body and body.bind(builder, [instance, *positional], named)
     if not body or bound is None or body.is_generator or not isinstance(body.node, ast.FunctionDef):

@@ -116,11 +116,11 @@ def _writer_for(scope: Scope, node: ast.Call, hint: Any) -> Writer | None:
         return None
     if hint is any or hint is all:
         return partial(_any_or_all, hint is any)
-    if hint is Counter:
-        return _count
+    if hint is Counter or hint is set:
+        return partial(_gather, hint)
     if hint is dict:
         return _dict if _gives_pairs(scope, source) else None
-    is_collection = hint is list or hint is tuple or hint is set
+    is_collection = hint is list or hint is tuple
     return partial(_collect, hint) if is_collection and loops.is_producer(scope, source) else None
 
 
@@ -254,13 +254,13 @@ def _extreme(choose: Any, builder: Builder, node: ast.Call, result: Register) ->
     _first_argument(builder, node, then)
 
 
-def _fill(builder: Builder, node: ast.Call, result: Register, kind: type, producer: Producer) -> None:
-    builder.emit(f"make_{kind.__name__}", out=result)
-    producer(lambda item: calls.builtin_method(builder, node, "add" if kind is set else "append", kept(result), item))
+def _fill(builder: Builder, node: ast.Call, result: Register, producer: Producer) -> None:
+    builder.emit("make_list", out=result)
+    producer(lambda item: calls.builtin_method(builder, node, "append", kept(result), item))
 
 
 def _collect(kind: type, builder: Builder, node: ast.Call, result: Register) -> None:
-    loops.iterable(builder, node.args[0], node, partial(_fill, builder, node, result, set if kind is set else list))
+    loops.iterable(builder, node.args[0], node, partial(_fill, builder, node, result))
     if kind is tuple:
         builder.move(result, calls.apply(builder, node, Constant(tuple), [result], {}))
 
@@ -276,12 +276,20 @@ def _dict(builder: Builder, node: ast.Call, result: Register) -> None:
     loops.each(builder, node.args[0], add, node)
 
 
-def _count(builder: Builder, node: ast.Call, result: Register) -> None:
-    def tally(producer: Producer) -> None:
-        builder.move(result, calls.apply(builder, node, Constant(Counter), [], {}))
-        producer(lambda item: builder.discard(builder.compute("tally", node, "_0.update((_1,))", kept(result), item)))
+def _gather(kind: type, builder: Builder, node: ast.Call, result: Register) -> None:
+    """`set` and `Counter` take a set or a mapping in ways of their own, and anything else item by item."""
 
-    if isinstance(node.args[0], ast.GeneratorExp) or loops.is_producer(builder.scope, node.args[0]):
+    def add(item: Operand) -> None:
+        if kind is set:
+            calls.builtin_method(builder, node, "add", kept(result), item)
+        else:
+            builder.discard(builder.compute("tally", node, "_0.update((_1,))", kept(result), item))
+
+    def tally(producer: Producer) -> None:
+        builder.move(result, calls.apply(builder, node, Constant(kind), [], {}))
+        producer(add)
+
+    if loops.is_producer(builder.scope, node.args[0]):
         loops.iterable(builder, node.args[0], node, tally)
         return
     source = builder.whole(expressions.value(builder, node.args[0]))
@@ -290,7 +298,7 @@ def _count(builder: Builder, node: ast.Call, result: Register) -> None:
         builder.emit("jump_unless_plain_iterable", source, to=other)
 
     def generic() -> None:
-        builder.move(result, calls.call_python(builder, node, Constant(Counter), [source], {}))
+        builder.move(result, calls.call_python(builder, node, Constant(kind), [source], {}))
 
     loops.guarded(builder, guard, lambda: tally(loops.Walk(builder, node).over(source)), generic)
 
@@ -298,7 +306,7 @@ def _count(builder: Builder, node: ast.Call, result: Register) -> None:
 def _sorted(builder: Builder, node: ast.Call, result: Register) -> None:
     def then(producer: Producer) -> None:
         key, options = _options(builder, node)
-        _fill(builder, node, result, list, producer)
+        _fill(builder, node, result, producer)
         _sort(builder, node, kept(result), key, options)
 
     if loops.is_producer(builder.scope, node.args[0]):
@@ -326,7 +334,6 @@ def _sort(builder: Builder, node: ast.Call, items: Operand, key: Callback | None
             builder,
             node,
             keys,
-            list,
             lambda consumer: loops.Walk(builder, node).over(items)(lambda item: consumer(key(item))),
         )
     reverse = options.get("reverse", Constant(False))
@@ -353,13 +360,17 @@ def _call_method(builder: Builder, node: ast.Call, attribute: ast.Attribute) -> 
         return None
     owner = builder.copy(expressions.value(builder, attribute.value))
 
+    key = options.get("key")
+    calls_nothing = isinstance(key, ast.Lambda) and not any(isinstance(part, ast.Call) for part in ast.walk(key))
+    is_blind = key is None or calls_nothing or _getter_in(scope, key)
+
     def guard(other: Label) -> None:
         if name == "join":
             builder.emit(
                 "jump_unless_is", calls.apply(builder, node, Constant(type), [owner], {}), Constant(str), to=other
             )
         else:
-            builder.emit("jump_unless_unboxed_list" if name == "sort" else "jump_unless_list", owner, to=other)
+            builder.emit("jump_unless_list" if is_blind else "jump_unless_unboxed_list", owner, to=other)
 
     def fast(result: Register | None) -> Operand:
         if name == "sort":

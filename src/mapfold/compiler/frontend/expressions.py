@@ -10,7 +10,7 @@ from typing import Any
 
 from mapfold.compiler import support
 from mapfold.compiler.code import NONE, UNKNOWN, Constant, Label, Operand, Pack, Register
-from mapfold.compiler.frontend import calls, functions, hints, loops, scopes, sources
+from mapfold.compiler.frontend import calls, classes, functions, hints, loops, scopes, sources
 from mapfold.compiler.frontend.builder import Builder, Python, kept
 from mapfold.compiler.mappers import LibraryMapper
 
@@ -173,6 +173,8 @@ def attribute(builder: Builder, node: ast.AST | None, owner: Operand, name: str)
         is_fixed = hints.is_definition(owner.hint) and hints.is_definition(hint)
         if is_fixed or isinstance(owner.hint, LibraryMapper):
             return Constant(hint)
+    if computed := classes.read_property(builder, node, owner, name):
+        return computed
     result = builder.compute(
         "get_attribute", node, f"return _0.{name}", owner, name=sys.intern(name), expected=hints.lasting(hint)
     )

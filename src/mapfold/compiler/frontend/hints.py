@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter, defaultdict
 from inspect import CO_GENERATOR
+from itertools import chain
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -23,6 +24,8 @@ from mapfold.compiler.mappers import LibraryMapper
 
 if TYPE_CHECKING:
     from mapfold.compiler.frontend.scopes import Scope
+
+FROM_ITERABLE = chain.from_iterable  # Each reading of it gives another object.
 
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
@@ -95,6 +98,8 @@ def of_attribute(owner: Any, likely_type: Any, name: str) -> Any:
     kind = type(owner)
     if kind is ModuleType:
         return vars(owner).get(name, UNKNOWN)
+    if owner is chain and name == "from_iterable":
+        return FROM_ITERABLE
     if issubclass(kind, type):
         found = in_class(owner, name)
         return found if type(found) in (FunctionType, MethodDescriptorType) else _bound(found, owner)

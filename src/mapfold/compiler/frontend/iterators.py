@@ -1,16 +1,19 @@
-"""Iterators of `itertools`, written as generators so that a loop over one can be compiled.
+"""Iterators of `itertools`, for a loop that takes one at once.
 
-Each applies only to arguments that are tuples, lists or text, for which the real one has nothing to refuse.
+Some are producers over another producer. The others are written as generators, and apply only to arguments that are
+tuples, lists or text, in which the real one finds nothing to refuse.
 """
 
 from __future__ import annotations
 
+import ast
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from mapfold.compiler.code import Constant, Label, Operand
-from mapfold.compiler.frontend import calls, functions
+from mapfold.compiler.code import Constant, Consumer, Label, Operand, Pack, Producer
+from mapfold.compiler.frontend import calls, expressions, functions, hints, loops
 from mapfold.compiler.frontend.builder import Builder, kept
 
 
@@ -18,14 +21,6 @@ def _chain(first: Iterable[Any], second: Iterable[Any], third: Iterable[Any] = (
     for items in (first, second, third):
         for item in items:  # noqa: UP028  `yield from` would close what it takes from.
             yield item
-
-
-def _pairwise(items: Iterable[Any]) -> Iterator[Any]:
-    is_first, earlier = True, None
-    for item in items:
-        if not is_first:
-            yield earlier, item
-        is_first, earlier = False, item
 
 
 def _product(first: Iterable[Any], second: Iterable[Any]) -> Iterator[Any]:
@@ -44,10 +39,59 @@ def _pairs(items: Iterable[Any], size: int) -> Iterator[Any]:
 
 _MODELS = {
     itertools.chain: _chain,
-    itertools.pairwise: _pairwise,
     itertools.product: _product,
     itertools.combinations: _pairs,
 }
+
+
+def is_producer(hint: Any) -> bool:
+    return hint is itertools.pairwise or hint is itertools.islice or hint is hints.FROM_ITERABLE
+
+
+def producer_for(builder: Builder, node: ast.Call, hint: Any, then: loops.Then) -> Callable[[], None] | None:
+    """Gives what writes the evaluation of the arguments, and calls `then`."""
+    is_bounded = len(node.args) == 2 and isinstance(node.args[1], ast.Constant) and type(node.args[1].value) is int
+    is_bounded = is_bounded and ast.literal_eval(node.args[1]) < 2**31
+    if node.keywords or not is_producer(hint) or (not is_bounded if hint is itertools.islice else len(node.args) != 1):
+        return None
+    produce = _islice if hint is itertools.islice else _pairwise if hint is itertools.pairwise else _flatten
+    return lambda: loops.iterable(
+        builder, node.args[0], node, lambda inner: then(partial(produce, builder, node, inner))
+    )
+
+
+def _pairwise(builder: Builder, node: ast.Call, inner: Producer, consumer: Consumer) -> None:
+    builder.emit("clear", operands=[earlier := builder.register()])
+
+    def pair(item: Operand) -> None:
+        later = builder.copy(item)
+        builder.emit("jump_if_unbound", earlier, to=(done := Label()))
+        consumer(Pack([earlier, later]))
+        builder.place(done)
+        builder.move(earlier, later)
+
+    inner(pair)
+
+
+def _islice(builder: Builder, node: ast.Call, inner: Producer, consumer: Consumer) -> None:
+    outside, done, most = builder.block, Label(), expressions.value(builder, node.args[1])
+    builder.move(left := builder.register(), most)
+
+    def count(item: Operand) -> None:
+        consumer(item)
+        builder.move(left, expressions.binary(builder, node, ast.Sub, left, Constant(1)))
+        expressions.jump_by_truth(builder, node, left, True, go_on := Label())
+        builder.unwind(outside)
+        builder.jump(done)
+        builder.place(go_on)
+
+    expressions.jump_by_truth(builder, node, most, False, done)
+    inner(count)
+    builder.place(done)
+
+
+def _flatten(builder: Builder, node: ast.Call, inner: Producer, consumer: Consumer) -> None:
+    inner(lambda items: loops.Walk(builder, node).over(items)(consumer))
 
 
 def model_of(hint: Any) -> Any:

@@ -103,6 +103,7 @@ def is_producer(scope: Scope, node: ast.expr) -> bool:
     return (
         any(hint is known for known in (range, reversed, enumerate, zip, map, filter))
         or bool(iterators.model_of(hint))
+        or iterators.is_producer(hint)
         or hints.is_generator(hint)
     )
 
@@ -166,7 +167,7 @@ def walk(builder: Builder, node: ast.expr, at: ast.AST) -> Walk:
 
 
 def guarded(
-    builder: Builder, guard: Callable[[Label], None] | None, fast: Callable[[], None], generic: Callable[[], None]
+    builder: Builder, guard: Callable[[Label], object] | None, fast: Callable[[], None], generic: Callable[[], None]
 ) -> None:
     """As `calls.either`, for code with no result."""
     if guard is None:
@@ -320,7 +321,7 @@ def _builtin_producer(builder: Builder, node: ast.Call, hint: Any, then: Then) -
         is_truth = hint is filter and isinstance(given[0], ast.Constant) and given[0].value is None
         if is_truth or hint is map or consumers.is_surely_callable(builder.scope, given[0]):
             return partial(_map_or_filter, builder, node, hint is map, is_truth, then)
-    return None
+    return iterators.producer_for(builder, node, hint, then)
 
 
 def _zip(builder: Builder, node: ast.Call, then: Then) -> None:

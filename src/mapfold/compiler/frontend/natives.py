@@ -53,7 +53,8 @@ def _each(names: str, least: int, most: int) -> dict[str, Native]:
 _OF_MATH = "sqrt exp log2 log10 log1p fabs sin cos tan asin acos atan tanh floor ceil trunc radians degrees isnan isinf isfinite"
 _FUNCTIONS: dict[Any, Native] = {
     **{function: Native(function.__name__, 1, 1) for function in (len, int, float, bool, abs, ord, chr, type, tuple)},
-    **{function: Native(function.__name__, 0, 1) for function in (list, set, dict)},
+    **{function: Native(function.__name__, 0, 1) for function in (list, dict)},
+    set: Native("set", 0, 0),
     **{function: Native(function.__name__, 2, 2) for function in (divmod, isinstance, math.atan2)},
     **{getattr(math, name): found for name, found in _each(_OF_MATH, 1, 1).items()},
     min: Native("min", 2, 3),
@@ -75,12 +76,13 @@ _BY_IDENTITY = {id(function): found for function, found in _FUNCTIONS.items()}
 
 # The owner counts as the first argument.
 _METHODS: dict[str, Native] = {
-    **_each("lower upper casefold capitalize title splitlines reverse copy groups groupdict isoformat", 1, 1),
+    **_each("lower upper casefold capitalize title splitlines reverse copy total groups groupdict isoformat", 1, 1),
     **_each("isalpha isalnum isdecimal isdigit isnumeric isspace islower isupper isascii", 1, 1),
-    **_each("strip lstrip rstrip pop most_common start end span", 1, 2),
+    **_each("strip lstrip rstrip most_common start end span", 1, 2),
     **_each("join partition rpartition startswith endswith removeprefix removesuffix rfind count index zfill", 2, 2),
-    **_each("append extend match fullmatch search findall strftime fromisoformat", 2, 2),
-    **_each("get setdefault find", 2, 3),
+    **_each("append extend update translate match fullmatch search findall strftime fromisoformat", 2, 2),
+    **_each("get setdefault find fromkeys", 2, 3),
+    "pop": Native("pop", 1, 3),
     **_each("replace insert strptime", 3, 3),
     **{name: Native(name, 1, 3, ("sep", "maxsplit")) for name in ("split", "rsplit")},
     **{name: Native(name, 1, 2, ("encoding",)) for name in ("encode", "decode")},

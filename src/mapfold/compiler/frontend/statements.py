@@ -36,9 +36,17 @@ def assign(builder: Builder, target: ast.expr, operand: Operand) -> None:
             )
 
 
-def unpack(builder: Builder, node: ast.AST | None, source: Operand, outs: Sequence[Register], star: int = -1) -> None:
+def unpack(
+    builder: Builder,
+    node: ast.AST | None,
+    source: Operand,
+    outs: Sequence[Register],
+    star: int = -1,
+    is_listed: bool = False,
+) -> None:
+    """`is_listed` says that the source is a list of what an iterator gave, whose length the error must not know."""
     names = "".join(f"{'*' * (place == star)}_{place + 1}, " for place in range(len(outs)))
-    body = f"[{names}] = _0\nreturn ({names.replace('*', '')})"
+    body = f"[{names}] = _0{'.__iter__()' * is_listed}\nreturn ({names.replace('*', '')})"
     builder.emit("unpack", source, operands=outs, number=star, python=Python(body, [source], node))
 
 
@@ -46,6 +54,12 @@ def _statement(builder: Builder, node: ast.stmt) -> None:
     match node:
         case ast.Expr(expression):
             builder.discard(expressions.value(builder, expression))
+        case ast.Assign([ast.Tuple(targets) | ast.List(targets) as target], expression) if (
+            builder.speculates
+            and loops.is_producer(builder.scope, expression)
+            and not any(isinstance(each, ast.Starred) for each in targets)
+        ):
+            _unpack_produced(builder, target, targets, expression)
         case ast.Assign([target], expression) | ast.AnnAssign(target, _, ast.expr() as expression):
             assign(builder, target, expressions.value(builder, expression))
         case ast.Assign(targets, expression):
@@ -140,6 +154,25 @@ def _unpack_to(builder: Builder, node: ast.expr, targets: Sequence[ast.expr], so
         assign(builder, target, item)
 
 
+def _unpack_produced(builder: Builder, node: ast.expr, targets: Sequence[ast.expr], source: ast.expr) -> None:
+    """Takes at most one item too many, as CPython does."""
+    items, outside, done = builder.copy(expressions.make_sequence(builder, list, ())), builder.block, Label()
+
+    def take(item: Operand) -> None:
+        calls.builtin_method(builder, node, "append", items, item)
+        count = calls.apply(builder, node, Constant(len), [items], {})
+        expressions.jump_by(builder, node, ast.Gt, count, Constant(len(targets)), False, go_on := Label())
+        builder.unwind(outside)
+        builder.jump(done)
+        builder.place(go_on)
+
+    loops.each(builder, source, take, node)
+    builder.place(done)
+    unpack(builder, node, items, outs := [builder.temporary() for _ in targets], is_listed=True)
+    for target, item in zip(targets, outs, strict=True):
+        assign(builder, target, item)
+
+
 def _augment(builder: Builder, node: ast.AugAssign) -> None:
     def updated(before: Operand) -> Operand:
         return expressions.binary(
@@ -173,8 +206,12 @@ def _delete(builder: Builder, target: ast.expr) -> None:
         case ast.Attribute(owner, name):
             builder.python(target, f"del _0.{builder.scope.tree.mangled(name)}", expressions.value(builder, owner))
         case ast.Subscript(container, index):
-            builder.python(
-                target, "del _0[_1]", expressions.value(builder, container), expressions.value(builder, index)
+            builder.compute(
+                "delete_item",
+                target,
+                "del _0[_1]",
+                expressions.value(builder, container),
+                expressions.value(builder, index),
             )
 
 

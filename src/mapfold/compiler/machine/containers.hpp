@@ -42,6 +42,17 @@ inline Value merge_dict(Heap& heap, Value a, Value b) {
     return into && from ? none() : Value{};
 }
 
+inline Value call_update(Heap& heap, Value a, Value b) {
+    return unboxed_table(a, Kind::kDict) && a.table().flavor != Flavor::kCounter ? merge_dict(heap, a, b) : Value{};
+}
+
+inline Value call_total(Heap& heap, Value counter) {
+    const Table* table = unboxed_table(counter, Kind::kDict);
+    Value total = table && table->flavor == Flavor::kCounter ? integer(0) : Value{};
+    for (size_t i = 0; total && i < table->size; ++i) total = table->items[i].value.is_integer() ? add(heap, total, table->items[i].value) : Value{};
+    return total;
+}
+
 inline Value make_set(Heap& heap, Instruction& step) {
     const Value made = heap.table(Kind::kSet, step.operands.size());
     for (const Value* member : step.operands) {
@@ -237,9 +248,29 @@ MAPFOLD_INLINE Value multiply_in_place(Heap& heap, Value a, Value b) {
     return a.is_number() || type_of(a) != &PyList_Type ? multiply(heap, a, b) : Value{};
 }
 
-inline Value call_pop(Heap&, Value list, Value index) {
+// Taking an item out of a large dictionary would move the rest, so that is left to Python.
+inline Value pop_key(Heap& heap, Table& table, Value key, Value otherwise) {
+    constexpr size_t kMostMoved = 64;
+    if (!(key = key_from(heap, key))) return {};
+    Item *item = find(heap, table, key), *end = table.items + table.size;
+    if (!item) return otherwise;
+    if (table.was_walked || table.size > kMostMoved) return {};
+    const Value value = item->value;
+    std::copy(item + 1, end, item);
+    --table.size;
+    table.slots = nullptr;
+    return value;
+}
+
+inline Value delete_item(Heap& heap, Value dict, Value key) {
+    Table* table = unboxed_table(dict, Kind::kDict);
+    return table && pop_key(heap, *table, key, {}) ? none() : Value{};
+}
+
+inline Value call_pop(Heap& heap, Value list, Value index, Value otherwise) {
+    if (Table* table = unboxed_table(list, Kind::kDict)) return pop_key(heap, *table, index, otherwise);
     Sequence* sequence = unboxed_list(list);
-    if (!sequence || (index && !index.is(Kind::kInt))) return {};
+    if (!sequence || otherwise || (index && !index.is(Kind::kInt))) return {};
     const size_t at = place_of(index ? index : integer(-1), sequence->size);
     if (at >= sequence->size) return {};
     const Value item = sequence->items[at];
@@ -297,9 +328,27 @@ inline Value call_index(Heap& heap, Value container, Value member) {
 
 // Sorts a list in place, by a list of keys if there is one.
 inline Value sort_list(Heap& heap, Value list, Value keys, Value reverse) {
-    Sequence *sequence = unboxed_list(list), *by = keys.is(Kind::kList) ? unboxed_list(keys) : keys.kind() <= Kind::kNone ? sequence : nullptr;
-    if (!sequence || !by || by->size != sequence->size || reverse.kind() == Kind::kNone || reverse.kind() > Kind::kBool) return {};
-    return Sorting::sort(heap, sequence->items, by->items, sequence->size, reverse.bits) ? none() : Value{};
+    const Items items(list), by(keys.kind() <= Kind::kNone ? list : keys);
+    if (items.kind != Kind::kList || by.size != items.size || reverse.is(Kind::kNone) || reverse.kind() > Kind::kBool) return {};
+    // Nothing can free the objects meanwhile, so they are only borrowed.
+    const auto borrow = [&](const Items& from) {
+        Value* copy = heap.allocate<Value>(from.size);
+        for (size_t i = 0; i < from.size; ++i) copy[i] = &from == &items ? pointer(Kind::kObject, from.objects[i]) : from.at(heap, i);
+        return copy;
+    };
+    Value* moved = items.objects ? borrow(items) : const_cast<Value*>(items.values);
+    if (!Sorting::sort(heap, moved, by.objects ? borrow(by) : by.values, items.size, reverse.bits)) return {};
+    for (size_t i = 0; items.objects && i < items.size; ++i) const_cast<PyObject**>(items.objects)[i] = moved[i].object();
+    return none();
+}
+
+// An instance of a named tuple's class, which is `expected`.
+inline Value make_named_tuple(Heap& heap, Instruction& step) {
+    PyTypeObject* type = reinterpret_cast<PyTypeObject*>(step.expected);
+    if (_PyType_Lookup(type, step.name) != step.a->object() || type->tp_init != PyBaseObject_Type.tp_init) return {};
+    Owned items(PyTuple_New(Py_ssize_t(step.operands.size())));
+    for (size_t i = 0; i < step.operands.size(); ++i) PyTuple_SET_ITEM(items.get(), i, box(heap, *step.operands[i]));
+    return heap.adopt(PyTuple_Type.tp_new(type, Owned(PyTuple_Pack(1, items.get())).get(), nullptr));
 }
 
 inline Value call_most_common(Heap& heap, Value counter, Value most) {

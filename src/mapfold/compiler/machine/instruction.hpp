@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "mapfold/kernel/exact_sum.hpp"
 #include "mapfold/kernel/heap.hpp"
 
 namespace mapfold::vm {
@@ -93,6 +94,7 @@ struct Lenders {
     int (*begin_values)(Value);
     int (*next_of_values)(Value, Heap*, Value* item);
     int (*add_integers)(Value, int64_t* total);  // Takes as many as come next and fit.
+    int (*add_reals)(Value, ExactSum* total);    // The same. 1 if that was all of them, which counts as their one walk.
     PyObject* (*box_values)(Value);
 };
 inline Lenders lenders;

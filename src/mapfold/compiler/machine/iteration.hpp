@@ -55,6 +55,7 @@ inline Value iterate_uncommon(Heap& heap, Instruction& step) {
     if (is_dict(iterable)) {
         PyObject* dict = dict_in(iterable);
         const size_t size = dict ? size_t(PyDict_GET_SIZE(dict)) : iterable.table().size;
+        if (!dict) iterable.table().was_walked = true;
         return size < kLongest ? start_walk(heap, step, iterable, std::max(walk, kKeys), uint64_t(size) << 32, size) : Value{};
     }
     if (walk != kForward || !is_lender(iterable)) return {};
@@ -173,6 +174,24 @@ inline Value add_integers(Heap&, Instruction& step) {
     return integer(sum);
 }
 
+// `math.fsum(a)`. If it has taken some of a key's values when it declines, `b` gets floats with the same exact sum.
+inline Value call_fsum(Heap& heap, Instruction& step) {
+    ExactSum total;
+    if (step.a->is(Kind::kValues)) {
+        const int is_done = lenders.add_reals(*step.a, &total);
+        if (is_done) return is_done < 0 ? throw PythonError() : real(total.divided_by(1));
+        const Value parts = heap.sequence(Kind::kList, 0, 4);
+        for (double part; (part = total.divided_by(1)) != 0; total.subtract_part(part)) heap.push(parts.sequence(), real(part));
+        assign(heap, *step.b, parts);
+        return {};
+    }
+    const Items items(*step.a);
+    for (size_t i = 0; i < items.size; ++i) {
+        if (const Value term = items.at(heap, i); !term.is_number() || !total.add(term.as_real())) return {};
+    }
+    return items ? real(total.divided_by(1)) : Value{};
+}
+
 // A new list of everything in a sequence, a string or a dictionary; or of a key's values, which is then an effect.
 inline Value list_of(Heap& heap, Value iterable, bool may_take_values) {
     if (const Items items(iterable); items) return gather(heap, Kind::kList, items, 0, items.size);
@@ -226,18 +245,6 @@ inline Value list_to_sort(Heap& heap, Value iterable) {
     return made;
 }
 
-// A set or a dictionary is left to Python, which sizes the new set for it, and so orders it differently.
-inline Value call_set(Heap& heap, Value iterable) {
-    if (!iterable) return heap.table(Kind::kSet, 0);
-    const Value members = is_dict(iterable) ? Value{} : Items(iterable) ? iterable : list_of(heap, iterable, false);
-    const Items items(members);
-    const Value made = items ? heap.table(Kind::kSet, std::min<size_t>(items.size, 64)) : Value{};
-    for (size_t i = 0; i < items.size; ++i) {
-        if (!call_add(heap, made, items.at(heap, i))) return {};
-    }
-    return made;
-}
-
 inline Value call_dict(Heap& heap, Value original) {
     if (!original) return heap.table(Kind::kDict, 0);
     if (unboxed_table(original, Kind::kDict)) {
@@ -251,6 +258,17 @@ inline Value call_dict(Heap& heap, Value original) {
     for (size_t i = 0; i < pairs.size; ++i) {
         const Items pair(pairs.at(heap, i));
         if (pair.size != 2 || !put_in_dict(heap, made, pair.at(heap, 0), pair.at(heap, 1))) return {};
+    }
+    return made;
+}
+
+inline Value call_fromkeys(Heap& heap, Value type, Value keys, Value value) {
+    if (!type.is(Kind::kObject) || type.object() != reinterpret_cast<PyObject*>(&PyDict_Type) || !(value = value ? heap.storable(value) : none())) return {};
+    const Value listed = Items(keys) ? keys : is_dict(keys) ? Value{} : list_of(heap, keys, false);
+    const Items items(listed);
+    const Value made = items ? heap.table(Kind::kDict, std::min<size_t>(items.size, 64)) : Value{};
+    for (size_t i = 0; i < items.size; ++i) {
+        if (!put_in_dict(heap, made, items.at(heap, i), value)) return {};
     }
     return made;
 }

@@ -193,6 +193,41 @@ inline Value call_add(Heap& heap, Value set, Value member) {
     return none();
 }
 
+// What a table for `str.translate` does to each character of ASCII.
+struct Translation : Cache {
+    static constexpr uint8_t kDropped = 0x80, kUnknown = 0x81;
+    uint8_t of[128];
+};
+
+inline Value call_translate(Heap& heap, Instruction& step) {
+    const Value string = heap.string(*step.a), table = *step.b;
+    if (!string.is(Kind::kText) || !(table.head & kLasting) || type_of(table) != &PyDict_Type) return {};
+    uint8_t* const of = step.cache_as<Translation>().of;
+    if (step.epoch != heap.epoch || step.cached_for != table.object()) std::fill_n(of, 128, Translation::kUnknown);
+    step.epoch = heap.epoch;
+    step.cached_for = table.object();
+    const auto entry = [&](Py_UCS4 character) { return PyDict_GetItem(table.object(), Owned(PyLong_FromLong(long(character))).get()); };
+    uint8_t *start = heap.room(string.size()), *to = start;
+    for (const uint8_t *at = string.data(), *end = at + string.size(); at < end;) {
+        if (MAPFOLD_RARELY(*at >= 0x80)) {
+            const uint8_t* first = at;
+            if (entry(take_character(at))) return {};
+            to = std::copy(first, at, to);
+            continue;
+        }
+        if (MAPFOLD_RARELY(of[*at] > Translation::kDropped)) {
+            PyObject* found = entry(*at);
+            const Value given = found ? Heap::unbox_lasting(found) : integer(*at);
+            const Value code = type_of(given) == &PyUnicode_Type && PyUnicode_GET_LENGTH(found) == 1 ? integer(PyUnicode_READ_CHAR(found, 0)) : given;
+            if (!code.is(Kind::kNone) && !(code.is(Kind::kInt) && code.bits < 0x80)) return {};
+            of[*at] = code.is(Kind::kNone) ? Translation::kDropped : uint8_t(code.bits);
+        }
+        *to = of[*at++];
+        to += *to != Translation::kDropped;
+    }
+    return finish(heap, Kind::kText, start, to, string.head & kAscii);
+}
+
 // One step of `Counter(items)`.
 inline Value tally(Heap& heap, Value counter, Value key) {
     Table* table = unboxed_table(counter, Kind::kDict);

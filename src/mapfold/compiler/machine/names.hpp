@@ -97,6 +97,10 @@ inline Value look_up_attribute(Heap& heap, Instruction& step) {
     const Value owner = *step.a;
     PyObject* object = owner.is(Kind::kObject) ? plain_attribute(owner.object(), step.name) : nullptr;
     if (!object) return {};
+    if (PyCFunction_Check(object) && PyCFunction_Check(step.expected) && PyCFunction_GET_SELF(object) == PyCFunction_GET_SELF(step.expected) &&
+        PyCFunction_GET_FUNCTION(object) == PyCFunction_GET_FUNCTION(step.expected) && PyType_Check(owner.object())) {
+        Py_SETREF(object, Py_NewRef(step.expected));  // A class's method of C, bound anew.
+    }
     const bool is_method = PyMethod_Check(object) || PyCFunction_Check(object);
     if (!(owner.head & kLasting) || (object != step.expected && !is_method && !PyLong_CheckExact(object) && !PyFloat_CheckExact(object))) {
         return heap.adopt(object);
@@ -157,6 +161,12 @@ MAPFOLD_INLINE Value is_method(Heap& heap, Instruction& step) {
     PyObject* owner = PyMethod_GET_SELF(method);
     assign(heap, *step.operands[0], owner == step.name ? Heap::unbox_lasting(owner) : heap.unbox(owner));
     return boolean(true);
+}
+
+// Whether reading `name` of `a` calls the property `expected`.
+MAPFOLD_INLINE Value is_property(Heap&, Instruction& step) {
+    PyTypeObject* type = step.a->is(Kind::kObject) ? Py_TYPE(step.a->object()) : nullptr;
+    return boolean(type && type->tp_getattro == PyObject_GenericGetAttr && _PyType_Lookup(type, step.name) == step.expected);
 }
 
 // An instance of a class, before `__init__`.

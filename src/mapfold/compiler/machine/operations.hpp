@@ -44,7 +44,7 @@
     VALUE(get_attribute, get_attribute) VALUE(set_attribute, set_attribute) VALUE(find_method, find_method) \
     VALUE(make_instance, make_instance) VALUE(swap_handled, swap_handled) \
     TEST(function, is_function) TEST(method, is_method) TEST(plain_class, is_plain_class) TEST(caught, is_caught_by) \
-    TEST(unbound, is_unbound) TEST(pair, is_pair) TEST(list, is_list) TEST(unboxed_list, is_unboxed_list) \
+    TEST(unbound, is_unbound) TEST(pair, is_pair) TEST(list, is_list) TEST(property, is_property) TEST(unboxed_list, is_unboxed_list) \
     TEST(plain_iterable, is_plain_iterable) \
     \
     TEST(true, truth) VALUE(not, logical_not) TEST(is, identical) TEST(in, contains) TEST(not_in, lacks) \
@@ -57,7 +57,7 @@
     VALUE(make_tuple, make_sequence<Kind::kTuple>) VALUE(make_list, make_sequence<Kind::kList>) \
     VALUE(make_dict, make_dict) VALUE(make_set, make_set) VALUE(join_text, join_operands) VALUE(to_text, call_format) \
     VALUE(get_item, get_item) VALUE(set_item, set_item) VALUE(get_slice, get_slice) VALUE(get_strided, get_strided) \
-    VALUE(iterate, iterate) VALUE(tally, tally) VALUE(add_to_sum, add_to_sum) VALUE(end_sum, end_sum) \
+    VALUE(delete_item, delete_item) VALUE(iterate, iterate) VALUE(tally, tally) VALUE(add_to_sum, add_to_sum) VALUE(end_sum, end_sum) \
     VALUE(add_integers, add_integers) VALUE(list_to_sort, list_to_sort) \
     VALUE(iterate_view, walk_for_call<iterate_uncommon>) VALUE(iterate_range, walk_for_call<iterate_range>) \
     VALUE(iterate_matches, walk_for_call<call_finditer>) VALUE(merge_dict, merge_dict) \
@@ -65,8 +65,9 @@
     CALL(next, call_next) CALL(len, call_len) CALL(int, call_int) CALL(float, call_float) CALL(format, call_format) CALL(bool, truth) \
     CALL(abs, call_abs) CALL(round, call_round) CALL(divmod, call_divmod) CALL(ord, call_ord) CALL(chr, call_chr) \
     CALL(min, extreme<false>) CALL(max, extreme<true>) CALL(type, call_type) CALL(isinstance, call_isinstance) \
-    CALL(list, call_list) CALL(tuple, call_tuple) CALL(set, call_set) CALL(dict, call_dict) \
+    CALL(list, call_list) CALL(tuple, call_tuple) CALL(set, make_set) CALL(dict, call_dict) \
     CALL(counter, make_dict) CALL(defaultdict, call_defaultdict) CALL(decimal, call_decimal) CALL(add_count, add_count) \
+    CALL(named_tuple, make_named_tuple) CALL(fromkeys, call_fromkeys) CALL(fsum, call_fsum) \
     CALL(sqrt, from_libm<std::sqrt>) CALL(exp, from_libm<std::exp>) CALL(log, call_log) CALL(log2, from_libm<std::log2>) \
     CALL(log10, from_libm<std::log10>) CALL(log1p, from_libm<std::log1p>) CALL(fabs, from_libm<std::fabs>) \
     CALL(sin, from_libm<std::sin>) CALL(cos, from_libm<std::cos>) CALL(tan, from_libm<std::tan>) \
@@ -92,6 +93,7 @@
     \
     CALL(append, call_append) CALL(extend, call_extend) CALL(pop, call_pop) CALL(insert, call_insert) \
     CALL(reverse, call_reverse) CALL(sort, sort_list) CALL(copy, call_copy) CALL(set_add, call_add) \
+    CALL(update, call_update) CALL(total, call_total) CALL(translate, call_translate) \
     CALL(get, call_get) CALL(setdefault, call_setdefault) CALL(most_common, call_most_common) \
     \
     CALL(match, match_once<regex::kMatch>) CALL(fullmatch, match_once<regex::kFullMatch>) \

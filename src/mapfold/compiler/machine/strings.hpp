@@ -26,7 +26,9 @@ inline uint8_t* put_character(uint8_t* to, Py_UCS4 character) {
 inline size_t count_characters(Span text) {
     size_t count = text.size;
     for (size_t at = 0; at < text.size; at += 64) {
-        count -= size_t(__builtin_popcountll(scan::passing(text.data + at, text.size - at, [](scan::Bytes bytes) { return (bytes & 0xc0) == 0x80; })));
+        uint64_t bits = scan::passing(text.data + at, text.size - at, [](scan::Bytes bytes) { return (bytes & 0xc0) == 0x80; });
+        // Not every processor that is supported can count bits, and these are usually few.
+        for (; bits; bits &= bits - 1) --count;
     }
     return count;
 }

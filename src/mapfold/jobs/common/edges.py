@@ -46,9 +46,7 @@ def _nodes(edge: Any) -> Any:
 
 
 def _distinct(nodes: Iterator[Any]) -> list[Any]:
-    distinct = dict.fromkeys(nodes)
-    distinct.pop(None, None)
-    return list(distinct)
+    return list({node: None for node in nodes if node is not None})
 
 
 class _EdgeParser:

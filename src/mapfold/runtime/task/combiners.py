@@ -19,14 +19,14 @@ _AUDITED_VALUES = 8
 _SORTED_AT_ONCE = 1024
 
 
-def kernel_total(function: Reducer, half: Callable[..., Any]) -> Literal["count", "sum"] | None:
+def kernel_total(function: Reducer, half: Callable[..., Any]) -> Literal["count", "sum", "mean"] | None:
     """Which total the kernel may work out in place of a function, if it is this half of a Fold.
 
     A subclass does not inherit its parent's `kernel_total`, since it may add differently.
     """
     if not (isinstance(function, MethodType) and function.__func__ is half and type(function.__self__) is Fold):
         return None
-    kind: Literal["count", "sum"] | None = vars(type(function.__self__.aggregator)).get("kernel_total")
+    kind: Literal["count", "sum", "mean"] | None = vars(type(function.__self__.aggregator)).get("kernel_total")
     return kind
 
 
