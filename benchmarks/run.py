@@ -10,6 +10,7 @@ import adapters
 import anonymizing
 import clusters
 import cubes
+import everyday
 import growth
 import hadoop_files
 import image_bundles
@@ -17,11 +18,15 @@ import joins
 import local
 import loops
 import sql_tables
+import styles
 import text_formats
 from make_data import DICTIONARY
 
+PEERS = ["floor", "pyspark", "by_hand", "duckdb", "gnu_sort"]
 SUITES = {
     "speed": local.speed,
+    "everyday": everyday.everyday,
+    "styles": styles.styles,
     "bundled": local.bundled,
     "startup": local.startup,
     "scaling": local.scaling,
@@ -70,10 +75,13 @@ def main():
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"from {', '.join(SUITES)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--workloads", nargs="+", default=["words", "clicks", "records"])
-    parser.add_argument("--peers", nargs="+", default=["floor", "pyspark", "by_hand", "duckdb", "gnu_sort"])
+    parser.add_argument("--jobs", nargs="+", choices=[*everyday.INPUTS, *styles.INPUTS], help="for everyday and styles")
+    parser.add_argument("--peers", nargs="+", help=f"default: {' '.join(PEERS)}; for everyday, duckdb polars")
     parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work", help="needs 25 GB")
-    parser.add_argument("--earlier", type=Path, help="the mapfold command of an earlier release, for anonymize-scale")
+    parser.add_argument("--earlier", type=Path, help="the mapfold command of an earlier release, to compare with")
     options = parser.parse_args()
+    options.everyday_peers = options.peers or ["duckdb", "polars"]
+    options.peers = options.peers or PEERS
     suites = [SUITES[name] for name in options.suites or SUITES]
     needs_data = any(suite.__module__ != anonymizing.__name__ for suite in suites)
     if needs_data and not DICTIONARY.exists():
