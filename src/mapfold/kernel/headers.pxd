@@ -197,3 +197,7 @@ cdef extern from "mapfold/kernel/lines.hpp":
 
     PyObject* field_rules "mapfold::lines::field_rules"
     void append_line "mapfold::lines::append_line"(Buffer&, object) except +
+
+
+cdef extern from "mapfold/kernel/layouts.hpp":
+    void import_layouts "mapfold::layouts::import_tables"(object) except +

@@ -18,7 +18,8 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Metho
 from typing import Any, NamedTuple
 
 from mapfold.compiler import support
-from mapfold.compiler.code import NONE, (
+from mapfold.compiler.code import (
+    NONE,
     NOTHING,
     UNKNOWN,
     Constant,
@@ -317,7 +318,9 @@ def _call_native(
 def _call_fsum(builder: Builder, node: ast.AST | None, callee: Register | Constant, terms: Operand) -> Operand:
     builder.move(taken := builder.register(), NONE)
     python = Python("return _0(_3(_2, _1) if _2 else _1)", [callee, terms, taken, Constant(chain)], node)
-    builder.emit("call_fsum", terms, taken, out=(total := builder.temporary()), callee=callee, expected=math.fsum, python=python)
+    builder.emit(
+        "call_fsum", terms, taken, out=(total := builder.temporary()), callee=callee, expected=math.fsum, python=python
+    )
     return total
 
 
