@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 
 import pytest
+from compiled_calls import disagreement
 from random_programs import observe, program
 
 SEEDS = range(400)
@@ -48,3 +49,10 @@ def test_most_records_finish_and_many_fail():
 )
 def test_transcripts_tell_near_misses_apart(one, other):
     assert in_cpython(PRELUDE + one) != in_cpython(PRELUDE + other)
+
+
+@pytest.mark.parametrize("first", range(0, 1200, 300))
+def test_compiled_programs_do_what_cpython_does(first):
+    results = {seed: disagreement(seed) for seed in range(first, first + 300)}
+    assert {seed: difference for seed, (difference, _) in results.items() if difference} == {}
+    assert sum(was_compiled for _, was_compiled in results.values()) > 270

@@ -1,5 +1,10 @@
 """Runs one function through the compiler, with no job around it."""
 
+import linecache
+from itertools import zip_longest
+
+from random_programs import observe, program
+
 from mapfold.compiler.links import Link
 from mapfold.compiler.native import Compiled
 from mapfold.compiler.steps import compile_steps
@@ -54,3 +59,32 @@ def interpreted(function, kind="flat_map"):
 def _records_of(stream):
     while (made := [stream.next_or(END)])[0] is not END:
         yield made.pop()
+
+
+def disagreement(seed, **options):
+    """The first entry in which the transcripts of a random program differ, or None. Also whether it was compiled."""
+    source, path, made = program(seed, **options), f"/random/program_{seed}.py", []
+
+    def compiled(main):
+        made.append(CompiledCall(main, collects_always=seed % 4 == 0))
+        return made[0]
+
+    expected, found = observe(source, path, interpreted), observe(source, path, compiled)
+    del linecache.cache[path]
+    return next((pair for pair in zip_longest(expected, found) if pair[0] != pair[1]), None), not made[0].refusal
+
+
+def function_from(source, name="main", **names):
+    """A function whose source the compiler can find."""
+    path = f"/generated/source_{hash(source) % 2**64}.py"
+    linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+    exec(compile(source, path, "exec"), names)
+    return names[name]
+
+
+def outcome(call, record):
+    """The records with their types, or the error. It shows a float's sign, and the order of a set."""
+    try:
+        return ascii(list(call(record)))
+    except Exception as error:
+        return type(error), str(error)

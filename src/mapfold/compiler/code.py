@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
-UNKNOWN: Final = object()
+UNKNOWN: Final[Any] = object()
 
 
 class Unsupported(Exception):
@@ -44,7 +44,8 @@ class Pack:
     """A tuple that is not made unless something needs it whole."""
 
     __slots__ = ("items",)
-    hint, likely_type = UNKNOWN, tuple
+    hint: Any = UNKNOWN
+    likely_type: Any = tuple
 
     def __init__(self, items: Sequence[Operand]) -> None:
         self.items = items
@@ -80,7 +81,7 @@ class Instruction:
     expected: Any = None
     name: Any = None
     fallback: Callable[..., Any] | None = None
-    is_lazy = False  # The fallback is made by calling `fallback()`.
+    stub: object = None  # In place of the fallback, a Stub that makes it.
 
     goes_to: Label | None = None
     fails_to: Label | None = None

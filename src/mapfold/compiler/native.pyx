@@ -40,7 +40,7 @@ cdef extern from "machine/machine.hpp" namespace "mapfold::vm":
         PyObject *expected
         PyObject *name
         PyObject *fallback
-        cbool is_built
+        PyObject *stub
         uint64_t calls
         vector[Value*] operands
         vector[Argument] arguments
@@ -256,7 +256,10 @@ cdef class Compiled(Stream):
             step.a, step.b, step.c = machine.at(given.a), machine.at(given.b), machine.at(given.c)
             step.target, step.handler = machine.instruction(given.target), machine.instruction(given.handler)
             step.expected, step.name = <PyObject*>given.expected, <PyObject*>given.name
-            step.fallback, step.is_built = <PyObject*>given.fallback, not given.is_lazy
+            if given.stub is None:
+                step.fallback = <PyObject*>given.fallback
+            else:
+                step.stub = <PyObject*>given.stub
             for operand in given.operands:
                 step.operands.push_back(machine.at(operand))
             for operand, is_last_use in given.arguments:

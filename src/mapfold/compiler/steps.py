@@ -74,6 +74,8 @@ def name_of(function: Any) -> str | None:
         parts = function.args if type(function) is partial else getattr(owner or function, "__dict__", {}).values()
         if (function := next((each for each in parts if callable(each) or hasattr(each, "merge")), None)) is None:
             return None
+    if function is iter:  # The planner's, which only keeps some steps from the ones after.
+        return None
     if type(function) is FunctionType and function.__name__ == "<lambda>":
         return f"the lambda at {_shown(Line(function.__code__.co_filename, function.__code__.co_firstlineno))}"
     return misuse.function_name(function.func if type(function) is partial else function)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
-from types import CellType, CodeType, FrameType, FunctionType, TracebackType
+from types import CellType, CodeType, FunctionType
 from typing import Any, cast
 
 UNBOUND = object()  # What an unbound variable is boxed as.
@@ -35,11 +35,6 @@ def rematch(pattern: re.Pattern[str], text: str, mode: int) -> re.Match[str] | N
     if mode < 3:
         return (pattern.match, pattern.fullmatch, pattern.search)[mode](text)
     return next(islice(pattern.finditer(text), mode - 3, None))
-
-
-def trace(error: BaseException, frame: FrameType) -> None:
-    """Adds the frame to the traceback, as if the error had come out of a call in it."""
-    error.__traceback__ = TracebackType(error.__traceback__, frame, frame.f_lasti, frame.f_lineno)
 
 
 def escaped_generator(error: BaseException) -> BaseException:
@@ -76,7 +71,7 @@ def close_delegate(iterator: Any) -> None:
 
 def context_methods(manager: Any) -> tuple[Callable[..., Any], ...] | None:
     """Binds `__enter__` and `__exit__` as a `with` statement does. None if either is missing."""
-    methods = []
+    methods: list[Any] = []
     for name in ("__enter__", "__exit__"):
         found = next((vars(base)[name] for base in type(manager).__mro__ if name in vars(base)), UNBOUND)
         if found is UNBOUND:

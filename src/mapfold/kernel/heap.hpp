@@ -27,6 +27,7 @@ class Heap {
     uint64_t epoch = 1;
     bool is_due = false;         // It has grown past its limit.
     bool holds_objects = false;  // Some register or box may hold an object whose end could be noticed.
+    bool holds_finalizers = false, holds_boxes = false;  // Both together: a box may keep a file from being closed.
 
     Heap() { add_chunk(kFirstChunk); }
     Heap(const Heap&) = delete;
@@ -74,7 +75,7 @@ class Heap {
     }
     MAPFOLD_INLINE Value table(Kind kind, size_t capacity, Flavor flavor = Flavor::kPlain) {
         Table* made = allocate<Table>(1, capacity * sizeof(Item));
-        *made = {{nullptr, 0, uint32_t(capacity)}, reinterpret_cast<Item*>(made + 1), nullptr, 0, flavor, false};
+        *made = {{nullptr, 0, uint32_t(capacity)}, reinterpret_cast<Item*>(made + 1), nullptr, 0, nullptr, flavor, false};
         return pointer(kind, made);
     }
     template <typename T>
@@ -113,6 +114,7 @@ class Heap {
             return value;
         }
         holds_objects = holds_objects || !is_inert(object);
+        holds_finalizers |= Py_TYPE(object)->tp_finalize != nullptr;
         return {value.head | kFresh, value.bits};
     }
     MAPFOLD_INLINE Value share(PyObject* object) { return adopt(Py_NewRef(object)); }
@@ -150,7 +152,7 @@ class Heap {
         for (; chunks_.size() > 1; chunks_.pop_back()) std::free(chunks_.back());
         top_ = chunks_[0] + kBefore;
         end_ = top_ + (weight_ = kFirstChunk);
-        is_due = holds_objects = false;
+        is_due = holds_objects = holds_finalizers = holds_boxes = false;
         unpin();
     }
     // Exchanges the memory and the pins.

@@ -15,7 +15,18 @@ def split_lines(text: str, /) -> list[str]:
     """Splits text as `text.split("\\n")` does."""
 
 def lazy_lines(text: str, /) -> Sequence[str]:
-    """Splits text into the same lines, but those of ASCII text become objects only when they are asked for."""
+    """Splits text into the same lines, but they become objects only when they are asked for."""
+
+def checked_pair(record: Any, source: str) -> tuple[Any, Any]:
+    """Gives the record as a key and a value, or raises an error that says what the source should have given."""
+
+def checked_partition(chosen: Any, key: Any, partitions: int) -> int: ...
+def iterate_records(result: Any, function: Any, none_is_empty: bool) -> Iterator[Any]:
+    """Iterates what a function returned, unless that is iterable only by accident."""
+
+def add_count(counts: dict[str, int], name: str, amount: int) -> None: ...
+def settle_counts(counts: dict[str, int], settled: dict[str, int]) -> None:
+    """Moves the counts to the settled ones."""
 
 def first_key(frame: bytes, /) -> bytes: ...
 def find_key(frame: bytes, key: bytes) -> int:
@@ -70,12 +81,24 @@ class PairEncoder(Encoder):
         tag: int | None = None,
         fan_out: Callable[[Any, Any], Iterable[int]] | None = None,
     ) -> None: ...
+    @property
+    def keys(self) -> Codec: ...
+    @property
+    def values(self) -> Codec: ...
+    @property
+    def partitioner(self) -> Callable[[Any, int], int] | None: ...
+    @property
+    def value_order(self) -> Callable[[Any], Any] | Literal[True] | None: ...
+    @property
+    def fan_out(self) -> Callable[[Any, Any], Iterable[int]] | None: ...
 
 @final
 class OrderEncoder(Encoder):
     """Encodes whole records, ordered by `key`, in one partition."""
 
     def __init__(self, key: Callable[[Any], Any] | None, reverse: bool) -> None: ...
+    @property
+    def key(self) -> Callable[[Any], Any] | None: ...
 
 @disjoint_base
 class Stream:
@@ -163,15 +186,19 @@ class Sink:
     def add(self, record: Any, /) -> None: ...
     def drain(self, stream: Stream, limit: int = ...) -> None: ...
     def hold_up_to(self, size: int, /) -> None:
-        """Lets this many bytes gather between calls of `settle`."""
-
-    def settle(self) -> None:
-        """Makes the records so far final."""
+        """Lets this many bytes gather between two Checkpoints."""
 
     def retract(self) -> bool:
-        """Takes back the records since `settle`, unless there were too many to hold."""
+        """Takes back the records since the last Checkpoint, unless there were too many to hold."""
 
     def close(self) -> None: ...
+
+@final
+class Checkpoint:
+    """For `on_record`: makes the sink's records and the context's counts so far final, and then calls `then`."""
+
+    def __init__(self, sink: Sink, context: Any, settled: dict[str, int], then: Callable[[], None] | None) -> None: ...
+    def __call__(self) -> None: ...
 
 @disjoint_base
 class ByteSink(Sink):
@@ -180,6 +207,8 @@ class ByteSink(Sink):
     def __init__(
         self, write: Callable[[bytes], object], batch_size: int, prepare: Callable[[Any], Any] | None = None
     ) -> None: ...
+    @property
+    def prepare(self) -> Callable[[Any], Any] | None: ...
 
 @final
 class LineSink(ByteSink):
@@ -284,16 +313,16 @@ class JoinTable:
         """Writes the records into `table`, which must be `size_for(records)` zeros."""
 
 @final
+class Matches(RecordSource):
+    """Gives what the latest probe record makes with a table. The table's unmatched records never come out."""
+
+    def __init__(self, table: JoinTable, how: str, build_is_left: bool, match_none: bool) -> None: ...
+
+@final
 class Probe(Stream):
-    """Joins a stream to a table. The table's unmatched records never come out."""
+    """Joins a stream to a table."""
 
-    def __init__(self, upstream: Stream, table: JoinTable, how: str, build_is_left: bool, match_none: bool) -> None: ...
-    def take_shortcut(self, compile: Callable[[list[tuple[Any, Any]]], tuple[Any, ...] | None]) -> None:
-        """Lets lines that match nothing never become objects.
-
-        `compile` gets the kind and the function of each step since the source. It gives a Shortcut's last four
-        arguments, or None.
-        """
+    def __init__(self, upstream: Stream, matches: Matches) -> None: ...
 
 @type_check_only
 class RunWriter(Protocol):
@@ -304,6 +333,8 @@ class RunWriter(Protocol):
 class Collector(Sink):
     """Holds a shuffle's records up to a budget, and spills them as sorted runs."""
 
+    @property
+    def encoder(self) -> Encoder: ...
     @property
     def spills(self) -> int: ...
     @property
@@ -329,7 +360,7 @@ class CombiningCollector(Collector):
 
     `audit` is shown the first few groups beforehand. With `downstream`, the combiner's pairs go there
     instead of to the writer. With `trial_records`, it gives up combining if nearly all of that many records have
-    keys of their own. With `total`, the combiner is the first half of that aggregator, and integers bypass it.
+    keys of their own. With `total`, the combiner is the first half of that aggregator, and plain numbers bypass it.
     """
 
     def __init__(
@@ -344,44 +375,31 @@ class CombiningCollector(Collector):
         audit: Callable[[Any, Iterator[Any]], None] | None = None,
         downstream: Sink | None = None,
         trial_records: int = 0,
-        total: Literal["count", "sum"] | None = None,
+        total: Literal["count", "sum", "mean"] | None = None,
     ) -> None: ...
     @property
     def has_given_up(self) -> bool: ...
     @property
     def combining(self) -> tuple[Any] | None:
-        """The key in hand while the combiner runs."""
+        """The key at which the combiner has failed."""
 
+    combining_stream: Stream
+    """At each spill it is pulled once, to run the combiner over `groups`. Compiled code may take its place."""
+
+    @property
+    def groups(self) -> GroupSource: ...
+    @property
+    def combiner(self) -> Callable[[Any, Iterator[Any]], Any]: ...
+    @property
+    def downstream(self) -> Sink | None: ...
+    def take_combined(self, key: Any, record: Any) -> None: ...
     @property
     def combined_records(self) -> int: ...
 
-def intake_of(sink: Sink, /) -> tuple[Literal["counted", "lines", "values", "pairs", "ordered"] | None, Any]:
-    """Says what the sink makes of records (None if a Shortcut cannot do that for it), and gives its sort key."""
-
-@final
-class Shortcut(Stream):
-    """Runs a program on each text, straight into the sink. Only the records that it declines come out.
-
-    Register 0 is the text, and the others start as `constants`. An instruction is a name, the registers that it
-    reads and writes, a number and an operand; see interpreter.hpp. `key` and `value` are registers or tuples of them.
-    """
-
-    def __init__(
-        self,
-        upstream: Stream,
-        sink: Sink,
-        constants: Sequence[Any],
-        instructions: Iterable[tuple[str, int, int, int, Any]],
-        key: Any,
-        value: Any,
-    ) -> None: ...
-    @property
-    def declined(self) -> int: ...
-
 @final
 class Totals(Operator):
-    """Reduces with the second half of Count or Sum, which groups of integers bypass."""
+    """Reduces with the second half of Count, Sum or Mean, which groups of plain numbers bypass."""
 
     def __init__(
-        self, groups: MergedGroups, function: Callable[[Any, Iterator[Any]], Any], kind: Literal["count", "sum"]
+        self, groups: MergedGroups, function: Callable[[Any, Iterator[Any]], Any], kind: Literal["count", "sum", "mean"]
     ) -> None: ...

@@ -17,6 +17,8 @@ enum class Kind : uint8_t {
     kTuple, kList,  // A Sequence.
     kDict, kSet,    // A Table.
     kMatch,         // A Match.
+    kInstance,      // A Table of attributes.
+    kMethod,        // A Sequence of a function and an instance.
     kDecimal,       // `integer()` over ten to the power of `size()`.
     kValues,        // The lazy values of the GroupSource `object()`, whose generation ended in `size()`.
     kObject,
@@ -51,6 +53,7 @@ struct Value {
     MAPFOLD_INLINE bool is_string() const { return is_either(Kind::kText); }
     MAPFOLD_INLINE bool is_sequence() const { return is_either(Kind::kTuple); }
     MAPFOLD_INLINE bool is_table() const { return is_either(Kind::kDict); }
+    MAPFOLD_INLINE bool is_container() const { return uint8_t(head - uint8_t(Kind::kTuple)) < 4 || is_either(Kind::kInstance); }
     MAPFOLD_INLINE bool is_object() const { return is(Kind::kObject); }
     MAPFOLD_INLINE explicit operator bool() const { return !is(Kind::kAbsent); }
 
@@ -113,6 +116,7 @@ struct Table : Container {
     Item* items;
     uint32_t* slots;  // Open addressing: an item's place plus 1. Null until a search would be slow without them.
     uint32_t mask;
+    PyTypeObject* type;  // Of an instance. It is lasting.
     Flavor flavor;
     bool was_walked;  // Then a loop may hold a place in it, so items must not move.
 };

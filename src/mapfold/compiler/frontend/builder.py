@@ -12,12 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mapfold.compiler import support
 from mapfold.compiler.code import (
     DISCARDED,
     NOTHING,
     RESERVED,
-    THROWN,
     Constant,
     Instruction,
     Label,
@@ -35,7 +33,7 @@ if TYPE_CHECKING:
     from mapfold.compiler.frontend.scopes import Scope
 
 # Past the first size nothing more is inlined, and past the second the compiler gives up.
-_INLINING_LIMIT, _SIZE_LIMIT = 4000, 20000
+_INLINING_LIMIT, _SIZE_LIMIT = 2000, 20000
 
 
 class Loop(NamedTuple):
@@ -166,6 +164,8 @@ class Builder:
             ]
             self._add_fallback(step, python)
         vars(step).update(fields)
+        if type(step.name) is str:
+            step.name = sys.intern(step.name)
         self._code.append(step)
         return step
 
@@ -231,7 +231,7 @@ class Builder:
     def _add_fallback(self, step: Instruction, python: Python) -> None:
         frame, node = self.scope.frame, self.scope.shown_at or python.node or self.scope.node
         if isinstance(python.body, str):
-            step.fallback, step.is_lazy = Stub(python.body, len(python.arguments), frame, node), True
+            step.stub = Stub(python.body, len(python.arguments), frame, node)
         else:
             step.fallback = python.body
         step.owner, step.is_expected_to_run = self.owner, not self._is_cold
@@ -280,7 +280,7 @@ class Builder:
     def rethrow_through(self, node: ast.AST | None) -> None:
         """Passes on the thrown exception, as one that came out of a call at this position."""
         if not self.scope.is_engine:
-            self.discard(self.python(node, "_0(_1, _2())", Constant(support.trace), THROWN, Constant(sys._getframe)))
+            self.emit("trace", python=Python("", (), node))
         self.jump(self.block.handler)
 
 

@@ -42,7 +42,6 @@ _COMPILED_PARTS = (
     "compiler/",
     "jobs/",
     "plan/",
-    "api/aggregators/",
     "runtime/task/operations",
     "runtime/task/broadcast",
     "runtime/task/counters",
@@ -160,7 +159,7 @@ def resolve(builder: Builder, callee: Operand, positional: Sequence[Operand], na
     else:
         return None
     body = body_of(builder, function)
-    bound = body and body.bind(builder, positional, named)
+    bound = body.bind(positional, named) if body else None
     return Target(body, bound, guard) if body and bound is not None else None
 
 
@@ -258,7 +257,7 @@ def call_method(
     named: Named,
 ) -> Operand:
     python = method_fallback(node, method, owner, name, positional, named)
-    native = natives.of_method(name, owner.likely_type)
+    native = natives.of_method(name)
     result = native and _call_native(
         builder, native, method, support.OWN_METHOD, [owner, *positional], named, python, name
     )
@@ -281,7 +280,7 @@ def method_fallback(
 
 def builtin_method(builder: Builder, node: ast.AST | None, name: str, *given: Operand, body: str | None = None) -> None:
     """Calls a method of a container that compiled code has made, for its effect."""
-    native = natives.of_method(name, None)
+    native = natives.of_method(name)
     assert native
     python = Python(body or _spelling(f"_0.{name}", 1, given[1:], {}), given, node)
     builder.emit(f"call_{native.operation}", *given, callee=OWN_METHOD, expected=support.OWN_METHOD, python=python)
@@ -329,13 +328,11 @@ def _without_body(
 ) -> Callable[[], Operand] | None:
     """For callables of C that do no more than a method call, an index or an attribute would."""
     hint = callee.hint
-    if type(hint) is BuiltinFunctionType and type(hint.__self__) in (str, bytes, dict, set, list, re.Pattern, type):
-        if natives.of_method(hint.__name__, type(hint.__self__)):
-            return partial(
-                call_method, builder, node, OWN_METHOD, Constant(hint.__self__), hint.__name__, positional, named
-            )
+    owner = hint.__self__ if type(hint) is BuiltinFunctionType else None
+    if type(owner) in (str, bytes, dict, set, list, re.Pattern, type) and natives.of_method(hint.__name__):
+        return partial(call_method, builder, node, OWN_METHOD, Constant(owner), hint.__name__, positional, named)
     if type(hint) is MethodDescriptorType and hint.__objclass__ is str and positional:
-        native = natives.of_method(hint.__name__, str)
+        native = natives.of_method(hint.__name__)
         if native and native.arranged(positional, named, NOTHING):
             return partial(_call_str_method, builder, node, native, hint, positional, named)
     if type(hint) is partial and not isinstance(callee, Constant):

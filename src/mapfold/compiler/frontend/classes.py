@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import CodeType, FunctionType
 
@@ -36,9 +36,9 @@ def construct(
     instance = Register(builder.register().number, False, likely_type=kind)
     fill = type(initializer) is FunctionType and _initializing(builder, node, initializer, instance, positional, named)
     if not fill or hints.in_class(kind, "__new__") is not object.__new__:
-        made = generic()
-        made.likely_type = kind if hints.is_users_class(kind) else None
-        return made
+        called = generic()
+        called.likely_type = kind if hints.is_users_class(kind) else None
+        return called
 
     def guard(other: Label) -> None:
         calls.guard_function(
@@ -60,7 +60,7 @@ def read_property(builder: Builder, node: ast.AST | None, owner: Operand, name: 
     """Compiles the getter in place, if the attribute is likely to be a property."""
     found = hints.in_class(owner.likely_type, name) if hints.is_users_class(owner.likely_type) else None
     body = calls.body_of(builder, found.fget) if type(found) is property and builder.speculates else None
-    if not body or body.is_generator or (arguments := body.bind(builder, [owner], {})) is None:
+    if not body or body.is_generator or (arguments := body.bind([owner], {})) is None:
         return None
     return calls.either(
         builder,
@@ -147,14 +147,14 @@ def _initializing(
     instance: Register,
     positional: Sequence[Operand],
     named: calls.Named,
-) -> partial[object] | None:
+) -> Callable[[], object] | None:
     """Gives what writes the code of `__init__`, if that can be compiled."""
     code = initializer.__code__
     if (is_frozen := _sets_fields(code)) is not None:
         fields = _in_fields(initializer, positional, named)
         return partial(_set_fields, builder, node, instance, fields, is_frozen) if fields else None
     body = calls.body_of(builder, initializer)
-    bound = body and body.bind(builder, [instance, *positional], named)
+    bound = body.bind([instance, *positional], named) if body else None
     if not body or bound is None or body.is_generator or not isinstance(body.node, ast.FunctionDef):
         return None
     if any(statement.value for statement in body.tree.names(body.node).returns):

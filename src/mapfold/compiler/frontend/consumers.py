@@ -46,7 +46,7 @@ def call(builder: Builder, node: ast.Call) -> Operand | None:
 def is_surely_callable(scope: Scope, node: ast.expr) -> bool:
     """Whether it is worth assuming that a key function is not None."""
     hint = hints.of_expression(scope, node)
-    is_method = isinstance(node, ast.Attribute) and natives.of_method(node.attr, None) is not None
+    is_method = isinstance(node, ast.Attribute) and natives.of_method(node.attr) is not None
     return (
         isinstance(node, ast.Lambda)
         or _getter_in(scope, node) is not None

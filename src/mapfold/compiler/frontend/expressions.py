@@ -124,9 +124,9 @@ def branch(builder: Builder, node: ast.expr, when: bool, label: Label) -> None:
             builder.place(done)
         case ast.Compare(first, ops, others):
             left, skip = value(builder, first), Label()
-            for op, other_node in zip(ops[:-1], others, strict=False):
+            for comparison, other_node in zip(ops[:-1], others, strict=False):
                 right = kept(builder.whole(value(builder, other_node)))
-                jump_by(builder, node, type(op), left, right, False, skip if when else label)
+                jump_by(builder, node, type(comparison), left, right, False, skip if when else label)
                 left = right
             right, members = _comparator(builder, ops[-1], others[-1])
             jump_by(builder, node, type(ops[-1]), left, right, when, label, members)
@@ -175,9 +175,7 @@ def attribute(builder: Builder, node: ast.AST | None, owner: Operand, name: str)
             return Constant(hint)
     if computed := classes.read_property(builder, node, owner, name):
         return computed
-    result = builder.compute(
-        "get_attribute", node, f"return _0.{name}", owner, name=sys.intern(name), expected=hints.lasting(hint)
-    )
+    result = builder.compute("get_attribute", node, f"return _0.{name}", owner, name=name, expected=hints.lasting(hint))
     return hints.hinted(result, hint)
 
 

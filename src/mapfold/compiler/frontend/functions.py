@@ -26,7 +26,7 @@ from mapfold.compiler.code import (
 from mapfold.compiler.frontend import expressions, scopes, statements
 from mapfold.compiler.frontend.analysis import Function, ScopeNode, analyzed
 from mapfold.compiler.frontend.builder import Block, Builder, kept, registers_in
-from mapfold.compiler.frontend.hints import Closure
+from mapfold.compiler.frontend.hints import Closure, builtins_of
 from mapfold.compiler.frontend.scopes import Scope
 from mapfold.compiler.frontend.sources import Definition
 from mapfold.compiler.frontend.stubs import Frame
@@ -58,7 +58,7 @@ class Body:
         self._target = target
         if isinstance(target, Closure):
             self.tree, self.node = target.scope.tree, target.node
-        elif type(target.__globals__) is not dict or type(target.__builtins__) is not dict:
+        elif type(target.__globals__) is not dict or type(builtins_of(target)) is not dict:
             raise Unsupported("its globals are not a plain dictionary")
         else:
             self.tree = analyzed(target.__code__)
@@ -74,9 +74,7 @@ class Body:
             return inner_scope(self._target.scope, caller, self.node, getattr(self.node, "name", "<lambda>"))
         return outer_scope(self._target, self.tree, caller)
 
-    def bind(
-        self, builder: Builder, positional: Sequence[Operand], named: Mapping[str, Operand]
-    ) -> dict[str, Operand] | None:
+    def bind(self, positional: Sequence[Operand], named: Mapping[str, Operand]) -> dict[str, Operand] | None:
         """Matches arguments with parameters. None if they do not fit, or need a dictionary."""
         given, target = self.node.args, self._target
         is_real = isinstance(target, FunctionType)

@@ -76,8 +76,13 @@ def is_users_class(kind: Any) -> bool:
     )
 
 
+def builtins_of(function: Any) -> dict[str, Any]:
+    builtins: dict[str, Any] = function.__builtins__
+    return builtins
+
+
 def of_global(function: FunctionType, name: str) -> Any:
-    return function.__globals__.get(name, function.__builtins__.get(name, UNKNOWN))
+    return function.__globals__.get(name, builtins_of(function).get(name, UNKNOWN))
 
 
 def of_cell(cell: CellType) -> Any:
@@ -97,7 +102,8 @@ def in_class(kind: type, name: str) -> Any:
 def of_attribute(owner: Any, likely_type: Any, name: str) -> Any:
     kind = type(owner)
     if kind is ModuleType:
-        return vars(owner).get(name, UNKNOWN)
+        # mapfold's own names load on first use.
+        return getattr(owner, name, UNKNOWN) if owner.__name__ == "mapfold" else vars(owner).get(name, UNKNOWN)
     if owner is chain and name == "from_iterable":
         return FROM_ITERABLE
     if issubclass(kind, type):

@@ -111,7 +111,7 @@ def target_of(
         isinstance(size, Constant) and repr(size.hint) == "2" for size in positional[1:]
     ):
         return None
-    if named or (arguments := body.bind(builder, positional, {})) is None:
+    if named or (arguments := body.bind(positional, {})) is None:
         return None
 
     def guard(other: Label) -> None:

@@ -58,13 +58,10 @@ class Walk:
 
     def advance(self, item: Register, found: Label) -> None:
         """Goes to the label with the next item, or else falls through."""
-        builder, failed = self._builder, Label()
-        with builder.within(builder.inner(failed)):
-            builder.emit(
-                "next", self.iterator, self.returned or NOTHING, out=item, to=found, number=int(bool(self.returned))
-            )
-        with builder.cold(failed):
-            builder.rethrow_through(self._node)
+        returned, position = self.returned or NOTHING, Python("", (), self._node)
+        self._builder.emit(
+            "next", self.iterator, returned, out=item, to=found, number=int(bool(self.returned)), python=position
+        )
 
     def __call__(self, consumer: Consumer, before_each: Callable[[Register], None] | None = None) -> None:
         builder, found, test = self._builder, Label(), Label()
@@ -96,7 +93,7 @@ def is_producer(scope: Scope, node: ast.expr) -> bool:
     if not isinstance(node, ast.Call):
         return isinstance(node, ast.GeneratorExp)
     if not _has_plain_arguments(node):
-        return False
+        return _is_transposition(scope, node)
     hint = hints.of_expression(scope, node.func)
     if hint is UNKNOWN or hint is re.finditer:
         return _is_view(node) or getattr(node.func, "attr", None) == "finditer"
@@ -138,6 +135,12 @@ def walk(builder: Builder, node: ast.expr, at: ast.AST) -> Walk:
         return made.over(expressions.value(builder, node) if members is None else Constant(members))
     fields: dict[str, Any] = {"out": made.iterator}
     hint = hints.of_expression(builder.scope, node.func)
+    if node.args and isinstance(star := node.args[0], ast.Starred):
+        callee = builder.whole(expressions.value(builder, node.func))
+        builder.emit("list_values", expressions.value(builder, star.value), out=(rows := builder.temporary()))
+        python = Python("return _0(_1(*_2))", [_ITER, callee, rows], node)
+        builder.emit("iterate_columns", rows, callee=callee, expected=zip, python=python, **fields)
+        return made
     if hint is range or hint is reversed or hint is re.finditer:
         callee = builder.whole(expressions.value(builder, node.func))
         given = [builder.whole(expressions.value(builder, argument)) for argument in node.args]
@@ -266,10 +269,15 @@ def _is_view(node: ast.Call) -> bool:
     return isinstance(node.func, ast.Attribute) and node.func.attr in _VIEWS and not node.args
 
 
+def _is_transposition(scope: Scope, node: ast.Call) -> bool:
+    is_one_star = len(node.args) == 1 and isinstance(node.args[0], ast.Starred) and not node.keywords
+    return is_one_star and hints.of_expression(scope, node.func) is zip
+
+
 def _is_walk(scope: Scope, node: ast.Call) -> bool:
     """Whether an instruction starts an iterator for the call, with the real call as its fallback."""
     if node.keywords or not _has_plain_arguments(node):
-        return False
+        return _is_transposition(scope, node)
     hint, count = hints.of_expression(scope, node.func), len(node.args)
     if hint is UNKNOWN:
         return _is_view(node) or (isinstance(node.func, ast.Attribute) and node.func.attr == "finditer" and count == 1)

@@ -50,7 +50,10 @@ def _each(names: str, least: int, most: int) -> dict[str, Native]:
     return {name: Native(name, least, most) for name in names.split()}
 
 
-_OF_MATH = "sqrt exp log2 log10 log1p fabs sin cos tan asin acos atan tanh floor ceil trunc radians degrees isnan isinf isfinite"
+_OF_MATH = (
+    "sqrt exp log2 log10 log1p fabs sin cos tan asin acos atan tanh "
+    "floor ceil trunc radians degrees isnan isinf isfinite"
+)
 _FUNCTIONS: dict[Any, Native] = {
     **{function: Native(function.__name__, 1, 1) for function in (len, int, float, bool, abs, ord, chr, type, tuple)},
     **{function: Native(function.__name__, 0, 1) for function in (list, dict)},
@@ -84,7 +87,8 @@ _METHODS: dict[str, Native] = {
     **_each("get setdefault find fromkeys", 2, 3),
     "pop": Native("pop", 1, 3),
     **_each("replace insert strptime", 3, 3),
-    **{name: Native(name, 1, 3, ("sep", "maxsplit")) for name in ("split", "rsplit")},
+    "rsplit": Native("rsplit", 1, 3, ("sep", "maxsplit")),
+    "split": Native("split", 1, 3, ("maxsplit",)),  # A pattern's has no `sep`.
     **{name: Native(name, 1, 2, ("encoding",)) for name in ("encode", "decode")},
     **dict.fromkeys(
         ["date", "weekday", "isoweekday", "toordinal", "total_seconds", "timestamp"], Native("inert_method", 1, 1)
@@ -105,8 +109,8 @@ def of_function(function: Any) -> Native | None:
     return _BY_IDENTITY.get(id(function))
 
 
-def of_method(name: str, likely_type: Any) -> Native | None:
-    return Native("pattern_split", 2, 2) if name == "split" and likely_type is re.Pattern else _METHODS.get(name)
+def of_method(name: str) -> Native | None:
+    return _METHODS.get(name)
 
 
 @cache

@@ -51,7 +51,7 @@ class Scope:
     def find(self, name: str) -> Variable | None:
         if name in self.variables or name in self.declared_global:
             return self.variables.get(name)
-        return self.enclosing and self.enclosing.find(name)
+        return self.enclosing.find(name) if self.enclosing else None
 
     def outer_cell(self, name: str) -> Any:
         """The cell of a variable that the outermost function has captured, or None."""
@@ -116,7 +116,7 @@ def load(builder: Builder, node: ast.Name) -> Operand:
         builder.emit(
             "get_global",
             Constant(scope.function.__globals__),
-            Constant(scope.function.__builtins__),
+            Constant(hints.builtins_of(scope.function)),
             out=(result := builder.temporary()),
             python=Python(f"return {name}", (), node),
             name=name,

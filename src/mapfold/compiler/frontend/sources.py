@@ -94,7 +94,8 @@ def _node_of(code: CodeType, outer: CodeType, statements: list[ast.stmt]) -> tup
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
-    return (getattr(node, "decorator_list", None) or [node])[0].lineno
+    first: ast.stmt | ast.expr = (getattr(node, "decorator_list", None) or [node])[0]
+    return first.lineno
 
 
 @lru_cache(maxsize=32)
@@ -112,7 +113,8 @@ def _compiled(source: str, only: int | None, flags: int) -> CodeType | None:
     try:
         with _without_warnings():
             flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            return compile(ast.Module(statements, []), "", "exec", flags, dont_inherit=True)
+            code: CodeType = compile(ast.Module(statements, []), "", "exec", flags, dont_inherit=True)
+            return code
     except (SyntaxError, ValueError):
         return None
 

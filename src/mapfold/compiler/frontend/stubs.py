@@ -8,9 +8,10 @@ without the compiler, in every version of Python, and no rule for a rare case is
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
 Position = tuple[int, int | None, int, int | None]  # As `co_positions` gives them: two lines, then two columns.
@@ -34,12 +35,18 @@ class Stub:
         self._body, self._arguments, self._frame, self._node = body, arguments, frame, node
 
     def __call__(self) -> Callable[..., Any]:
-        path, name, qualified_name, namespace = self._frame
-        code = _code(self._body, self._arguments, position_of(self._node))
-        self._function = FunctionType(
-            code.replace(co_filename=path, co_name=name, co_qualname=qualified_name), namespace
-        )
+        self._function = self._function_of(self._body, self._arguments)
         return self._function
+
+    def trace(self, error: BaseException) -> None:
+        """Adds the user's line to the traceback, as if the error had come out of a call there."""
+        frame = self._function_of("return _0()", 1)(sys._getframe)
+        error.__traceback__ = TracebackType(error.__traceback__, frame, frame.f_lasti, frame.f_lineno)
+
+    def _function_of(self, body: str, arguments: int) -> FunctionType:
+        path, name, qualified_name, namespace = self._frame
+        code = _code(body, arguments, position_of(self._node))
+        return FunctionType(code.replace(co_filename=path, co_name=name, co_qualname=qualified_name), namespace)
 
 
 def position_of(node: Any) -> Position:

@@ -41,6 +41,8 @@ inline PyObject* box_scalar(Heap& heap, Value value) {
     return made;
 }
 
+inline PyObject* new_instance(PyTypeObject* type) { return PyBaseObject_Type.tp_new(type, Owned(PyTuple_New(0)).get(), nullptr); }
+
 // Containers may nest to any depth and hold themselves, so each is made empty, and filled from a list of work.
 class Boxer {
    public:
@@ -59,16 +61,23 @@ class Boxer {
    private:
     PyObject* begin(Value value) {
         if (value.is(Kind::kMatch)) return Py_NewRef(box_match(value.match()));
-        if (!value.is_sequence() && !value.is_table()) return box_scalar(heap_, value);
+        if (!value.is_container()) return box_scalar(heap_, value);
         Container& container = value.sequence();
         if (container.box) return Py_NewRef(container.box);
-        Owned made(value.is(Kind::kTuple) ? PyTuple_New(container.size)
+        if (value.is(Kind::kMethod)) {
+            const Value* parts = value.sequence().items;
+            const Owned method(PyMethod_New(parts[0].object(), Owned(begin(parts[1])).get()));
+            heap_.pin(container.box = method.get());
+            return Py_NewRef(container.box);
+        }
+        Owned made(value.is(Kind::kInstance) ? new_instance(value.table().type)
+                   : value.is(Kind::kTuple) ? PyTuple_New(container.size)
                    : value.is(Kind::kList) ? PyList_New(container.size)
                    : value.is(Kind::kSet)  ? PySet_New(nullptr) : new_dict(value.table().flavor));
         // A mutable box may come to hold anything, of any size, so it is let go of soon.
         heap_.pin(container.box = made.get(), value.is(Kind::kTuple) ? 0 : 4096);
-        heap_.holds_objects |= !value.is(Kind::kTuple);
-        if (value.is_table()) {
+        if (!value.is(Kind::kTuple)) heap_.holds_objects = heap_.holds_boxes = true;
+        if (!value.is_sequence()) {
             tables_.push_back(value);
         } else if (!next_) {
             next_ = value;
@@ -114,9 +123,8 @@ class Boxer {
         for (const Item* item = from.items; item < from.items + from.size; ++item) {
             const Owned key(begin(item->key)), content(begin(item->value));
             fill_sequences();
-            if (value.is(Kind::kSet) ? PySet_Add(from.box, key.get()) : PyDict_SetItem(from.box, key.get(), content.get())) {
-                throw PythonError();
-            }
+            const auto set = value.is(Kind::kInstance) ? PyObject_GenericSetAttr : PyDict_SetItem;
+            if (value.is(Kind::kSet) ? PySet_Add(from.box, key.get()) : set(from.box, key.get(), content.get())) throw PythonError();
         }
         from.size = from.capacity = 0;
         from.slots = nullptr;
@@ -130,13 +138,13 @@ class Boxer {
 // A new reference.
 MAPFOLD_INLINE PyObject* box(Heap& heap, Value value) {
     if (value.is(Kind::kObject)) return Py_NewRef(value.object());
-    return value.kind() >= Kind::kTuple && value.kind() <= Kind::kMatch ? Boxer(heap).box(value) : box_scalar(heap, value);
+    return value.kind() >= Kind::kTuple && value.kind() <= Kind::kMethod ? Boxer(heap).box(value) : box_scalar(heap, value);
 }
 
 // The object that holds the value's contents, or null if they are unboxed.
 MAPFOLD_INLINE PyObject* object_in(Value value) {
     if (value.is(Kind::kObject)) return value.object();
-    return value.is(Kind::kList) || value.is_table() ? value.sequence().box : nullptr;
+    return value.is(Kind::kList) || value.is_table() || value.is(Kind::kInstance) ? value.sequence().box : nullptr;
 }
 
 // The same if it is a dictionary whose methods are dict's, but for what it does about a missing key.
@@ -196,7 +204,7 @@ struct Items {
     }
 };
 
-// The type of the object that the value is or stands for. Null for a match.
+// The type of the object that the value is or stands for. Null for the kinds whose types nothing asks about.
 inline PyTypeObject* type_of(Value value) {
     switch (value.kind()) {
         case Kind::kNone: return Py_TYPE(Py_None);
@@ -211,6 +219,7 @@ inline PyTypeObject* type_of(Value value) {
         case Kind::kDict:
             if (value.table().flavor == Flavor::kPlain) return &PyDict_Type;
             return reinterpret_cast<PyTypeObject*>(value.table().flavor == Flavor::kCounter ? known.counter : known.defaultdict);
+        case Kind::kInstance: return value.table().type;
         case Kind::kDecimal: return reinterpret_cast<PyTypeObject*>(known.decimal);
         case Kind::kObject: return Py_TYPE(value.object());
         default: return nullptr;

@@ -39,11 +39,11 @@ class Collector {
             to_.pin(value.object());
         } else if (value.is(Kind::kMatch)) {
             move_match(value);
-        } else if (value.is_sequence() || value.is_table()) {
+        } else if (value.is_container()) {
             Container& old = value.sequence();
             if (old.capacity != kMoved) {
                 if (old.box) to_.pin(old.box);
-                old.box = reinterpret_cast<PyObject*>(value.is_table() ? copy_of(value.table()) : copy_of(value.sequence()));
+                old.box = reinterpret_cast<PyObject*>(value.is_table() || value.is(Kind::kInstance) ? copy_of(value.table()) : copy_of(value.sequence()));
                 old.capacity = kMoved;
             }
             value.bits = reinterpret_cast<uint64_t>(old.box);
@@ -74,16 +74,17 @@ class Collector {
         value.bits = reinterpret_cast<uint64_t>(old.box);
     }
 
+    // The copy keeps the room to grow and the index. Making those again would bring on the next collection at once.
     template <typename T>
     Container* copy_of(const T& old) {
-        const size_t bytes = old.size * sizeof *old.items;
-        T* copy = to_.allocate<T>(1, bytes);
+        T* copy = to_.allocate<T>(1, old.capacity * sizeof *old.items);
         *copy = old;
-        copy->capacity = old.size;
         copy->items = reinterpret_cast<decltype(old.items)>(copy + 1);
         std::copy_n(old.items, old.size, copy->items);
-        if constexpr (std::is_same_v<T, Table>) copy->slots = nullptr;
-        pending_.push_back({reinterpret_cast<Value*>(copy + 1), bytes / sizeof(Value)});
+        if constexpr (std::is_same_v<T, Table>) {
+            if (old.slots) std::copy_n(old.slots, size_t(old.mask) + 1, copy->slots = to_.allocate<uint32_t>(size_t(old.mask) + 1));
+        }
+        pending_.push_back({reinterpret_cast<Value*>(copy + 1), old.size * sizeof *old.items / sizeof(Value)});
         return copy;
     }
 

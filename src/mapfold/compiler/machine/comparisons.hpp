@@ -6,10 +6,9 @@
 namespace mapfold::vm {
 
 inline Value truth_of_uncommon(Value a) {
-    if (PyObject* object = object_in(a)) {
-        const PyTypeObject* type = Py_TYPE(object);
-        const bool is_plain = is_inert(object) || Items(a) || dict_in(a) || PyAnySet_CheckExact(object);
-        if (is_plain) return boolean(PyObject_IsTrue(object));
+    if (PyObject* object = object_in(a); object || a.is(Kind::kInstance)) {
+        const PyTypeObject* type = object ? Py_TYPE(object) : a.table().type;
+        if (object && (is_inert(object) || Items(a) || dict_in(a) || PyAnySet_CheckExact(object))) return boolean(PyObject_IsTrue(object));
         const bool has_say = (type->tp_as_number && type->tp_as_number->nb_bool) ||
                              (type->tp_as_mapping && type->tp_as_mapping->mp_length) ||
                              (type->tp_as_sequence && type->tp_as_sequence->sq_length);
@@ -35,7 +34,7 @@ inline bool are_one_uncommon(Value a, Value b) {
     const auto identity = [](Value value) -> const void* {
         if (value.is_string()) return value.head & kWhole ? value.whole() : nullptr;
         if (value.is(Kind::kMatch) && value.match().box) return value.match().box;
-        return (value.is_sequence() || value.is_table()) && value.sequence().box ? value.sequence().box : value.object();
+        return value.is_container() && value.sequence().box ? value.sequence().box : value.object();
     };
     if (a.is_number() || b.is_number()) return a.kind() == b.kind() && a.bits == b.bits;
     if (a.is(Kind::kDecimal) || b.is(Kind::kDecimal)) return a.head == b.head && a.bits == b.bits;
@@ -90,6 +89,7 @@ inline Value equal_uncommon(Heap& heap, Value a, Value b, int depth) {
         }
         return boolean(left.size == right.size);
     }
+    if (a.is(Kind::kInstance) || b.is(Kind::kInstance)) return {};
     if ((a.is(Kind::kObject) && !left) || (b.is(Kind::kObject) && !right)) return compare_objects(heap, a, b, Py_EQ);
     if (a.is(Kind::kNone) || b.is(Kind::kNone)) return boolean(a.kind() == b.kind());
     const bool may_warn = a.is(Kind::kBytes) || b.is(Kind::kBytes);

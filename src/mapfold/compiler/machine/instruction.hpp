@@ -25,6 +25,7 @@ struct alignas(64) Instruction {
 
     uint64_t epoch = 0;  // When `cached` was right.
     Value cached;
+    uint64_t version = 0;  // Of the namespaces in which it was found.
     PyObject *cached_for = nullptr, *name = nullptr;
     std::vector<Value*> operands;  // Where three are not enough.
 
@@ -34,8 +35,7 @@ struct alignas(64) Instruction {
         bool is_last_use;
     };
     std::vector<Argument> arguments;
-    PyObject* fallback = nullptr;
-    bool is_built = false;  // Until then, `fallback()` makes the function.
+    PyObject *fallback = nullptr, *stub = nullptr;  // If there is a Stub, it makes the fallback when that is needed.
     Instruction* handler = nullptr;
     uint64_t calls = 0;
     std::unique_ptr<Cache> cache;

@@ -233,6 +233,31 @@ inline Value call_tuple(Heap& heap, Value iterable) {
     return heap.adopt(PyList_AsTuple(list.sequence().box));
 }
 
+// A key's values as a list. Anything else stays as it is.
+inline Value list_values(Heap& heap, Value iterable) { return iterable.is(Kind::kValues) ? call_list(heap, iterable) : iterable; }
+
+// What `zip(*a)` gives, as a list.
+inline Value transpose(Heap& heap, Instruction& step) {
+    const Items rows(*step.a);
+    size_t width = rows.size ? SIZE_MAX : 0;
+    // A list could change while the loop runs.
+    for (size_t i = 0; i < rows.size; ++i) {
+        const Items row(rows.at(heap, i));
+        if (row.kind != Kind::kTuple) return {};
+        width = std::min(width, row.size);
+    }
+    if (!rows) return {};
+    const Value columns = heap.sequence(Kind::kList, width, width);
+    for (size_t column = 0; column < width; ++column) columns.sequence().items[column] = heap.sequence(Kind::kTuple, rows.size, rows.size);
+    for (size_t i = 0; i < rows.size; ++i) {
+        const Items row(rows.at(heap, i));
+        for (size_t column = 0; column < width; ++column) {
+            if (!(columns.sequence().items[column].sequence().items[i] = heap.storable(row.at(heap, column)))) return {};
+        }
+    }
+    return columns;
+}
+
 // The list that `sorted` starts from. A set's order cannot show in the result if its members are of one simple kind.
 inline Value list_to_sort(Heap& heap, Value iterable) {
     const Table* set = unboxed_table(iterable, Kind::kSet);

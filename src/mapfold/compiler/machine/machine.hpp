@@ -67,7 +67,7 @@ class Machine {
 
     Status run() {
         ++heap.epoch;
-        for (Instruction* step = std::exchange(resume_, program.data());; step = catch_at(failing_)) {
+        for (Instruction* step = std::exchange(resume_, program.data());; step = catch_native(*failing_)) {
             try {
                 return dispatch(step);
             } catch (const PythonError&) {
@@ -121,6 +121,9 @@ class Machine {
         GO_TO(step);
         MAPFOLD_OPERATIONS(MAPFOLD_VALUE, MAPFOLD_TEST, MAPFOLD_CALL, MAPFOLD_FLOW)
 
+    do_trace:
+        Owned(PyObject_CallMethod(step->stub, "trace", "O", registers_[kThrown].object()));
+        GO_TO(step + 1);
     do_python:
         if (!(result = fall_back(*step))) GO_TO(catch_at(step));
         assign(heap, *step->out, result);
@@ -142,11 +145,7 @@ class Machine {
         for (Value* operand : step->operands) assign(heap, *operand, {});
         GO_TO(step + 1);
     do_release:
-        if (MAPFOLD_RARELY(heap.holds_objects)) {
-            for (Value* operand : step->operands) {
-                if (operand->head == Value::kCounted) assign(heap, *operand, {});
-            }
-        }
+        if (MAPFOLD_RARELY(heap.holds_objects)) release(*step);
         GO_TO(step + 1);
     do_unpack:
         if (MAPFOLD_RARELY(!unpack_into_operands(heap, *step)) && !unpack_in_python(*step)) GO_TO(catch_at(step));
@@ -271,13 +270,21 @@ class Machine {
         if (host.capture(step.c->object(), &scratch_, key_size) < 0) throw PythonError();
     }
 
+    __attribute__((noinline)) void release(const Instruction& step) {
+        // Only a collection finds that a box is no longer needed. It is worth one while that is cheap.
+        const bool collects = heap.holds_finalizers && heap.holds_boxes && heap.used() < kLeastLimit / 8;
+        for (Value* operand : step.operands) {
+            if (collects || operand->head == Value::kCounted) assign(heap, *operand, {});
+        }
+        if (!collects) return;
+        heap.holds_finalizers = false;
+        Collector::collect(heap, registers_.data(), registers_.data() + variables_);
+    }
+
     // Calls the instruction's fallback. Absent if that raised.
     __attribute__((noinline)) Value fall_back(Instruction& step) {
-        if (!step.is_built) {
-            // The maker keeps the function alive.
-            step.fallback = Owned(PyObject_CallNoArgs(step.fallback)).get();
-            step.is_built = true;
-        }
+        // The stub keeps its function alive.
+        if (!step.fallback) step.fallback = Owned(PyObject_CallNoArgs(step.stub)).get();
         ++step.calls;
         ++fallbacks_;
         // A fallback may run another machine, but never this one.
@@ -320,6 +327,14 @@ class Machine {
         ++heap.epoch;
         assign(heap, registers_[kThrown], heap.adopt(exception));
         return step->handler;
+    }
+
+    // The same for an exception from a native case, whose traceback does not have the user's line yet.
+    Instruction* catch_native(const Instruction& step) {
+        Instruction* handler = catch_at(&step);
+        if (step.stub) Py_XDECREF(PyObject_CallMethod(step.stub, "trace", "O", registers_[kThrown].object()));
+        PyErr_Clear();
+        return handler;
     }
 
     // Running any Python code lets other threads and signal handlers have their turn.

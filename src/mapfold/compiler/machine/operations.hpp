@@ -9,10 +9,10 @@
 //   FLOW(name)             Written out in machine.hpp.
 #pragma once
 
+#include "attributes.hpp"
 #include "encoding.hpp"
 #include "formatting.hpp"
 #include "iteration.hpp"
-#include "names.hpp"
 #include "patterns.hpp"
 
 // clang-format off
@@ -27,6 +27,7 @@
     FLOW(unpack)        /* The items of `a` to the operands. The fallback gives a tuple of them. */ \
     FLOW(next)          /* The next item of the iterator at `a` to `out`, and on to `target`; or else falls through. */ \
     FLOW(record)        /* The source's next record to `out`, and on to `target`; or else stops. With `number`, it is a key, and `b` takes its values. */ \
+    FLOW(trace)         /* Adds its line to the traceback of the exception that was thrown. */ \
     FLOW(raise)         /* Stops with the exception that was thrown. */ \
     FLOW(suspend)       /* Stops with the record `a`, for a sink or a stream that takes only objects. */ \
     FLOW(emit_pair)     /* Stages the key `a` and the value `b`, in the order of `c`. */ \
@@ -60,6 +61,7 @@
     VALUE(delete_item, delete_item) VALUE(iterate, iterate) VALUE(tally, tally) VALUE(add_to_sum, add_to_sum) VALUE(end_sum, end_sum) \
     VALUE(add_integers, add_integers) VALUE(list_to_sort, list_to_sort) \
     VALUE(iterate_view, walk_for_call<iterate_uncommon>) VALUE(iterate_range, walk_for_call<iterate_range>) \
+    VALUE(iterate_columns, walk_for_call<transpose>) VALUE(list_values, list_values) \
     VALUE(iterate_matches, walk_for_call<call_finditer>) VALUE(merge_dict, merge_dict) \
     \
     CALL(next, call_next) CALL(len, call_len) CALL(int, call_int) CALL(float, call_float) CALL(format, call_format) CALL(bool, truth) \
@@ -77,7 +79,7 @@
     CALL(radians, call_radians) CALL(degrees, call_degrees) \
     CALL(isnan, call_isnan) CALL(isinf, call_isinf) CALL(isfinite, call_isfinite) \
     \
-    CALL(split, call_split) CALL(rsplit, call_rsplit) CALL(splitlines, call_splitlines) CALL(join, call_join) \
+    CALL(split, call_any_split) CALL(rsplit, call_rsplit) CALL(splitlines, call_splitlines) CALL(join, call_join) \
     CALL(partition, partition<false>) CALL(rpartition, partition<true>) CALL(replace, call_replace) \
     CALL(strip, (strip<true, true>)) CALL(lstrip, (strip<true, false>)) CALL(rstrip, (strip<false, true>)) \
     CALL(lower, change_case<false>) CALL(upper, change_case<true>) CALL(casefold, call_casefold) \

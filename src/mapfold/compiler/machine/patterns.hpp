@@ -143,6 +143,12 @@ inline Value call_pattern_split(Heap& heap, Instruction& step) {
     return made;
 }
 
+// Strings and patterns both have a method of this name.
+MAPFOLD_INLINE Value call_any_split(Heap& heap, Instruction& step) {
+    const bool is_pattern = step.a->is(Kind::kObject) && !*step.c && Py_IS_TYPE(step.a->object(), reinterpret_cast<PyTypeObject*>(known.pattern));
+    return is_pattern ? call_pattern_split(heap, step) : call_split(heap, *step.a, *step.b, *step.c);
+}
+
 // For a replacement that is plain text.
 inline Value call_sub(Heap& heap, Instruction& step) {
     const Value replacement = heap.string(*step.b);

@@ -1,16 +1,21 @@
-"""The kernel's stand-ins for the library's mappers and totals give the bytes and errors of the real calls."""
+"""Compiled steps and the kernel's totals give the bytes and errors of the ordinary calls."""
 
 import datetime
+import math
+import random
+from collections import Counter
 from decimal import Decimal
+from fractions import Fraction
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import mapfold as mf
-from mapfold.compiler.shortcuts import with_shortcut
+from mapfold.compiler.links import Link as Step
+from mapfold.compiler.native import Compiled
+from mapfold.compiler.steps import compile_steps
 from mapfold.kernel import native
-from mapfold.plan.program import Step
 
 SPACES = [chr(code) for code in range(0x10000) if chr(code).isspace()]
 PIECES = [*"aAbZkK_'.-\t\t,,  07\0\1\x7f@[", "ab", "::", "é", "İ", "\u212a", "\u0663", "😀", "\ud800", "long" * 9]
@@ -87,19 +92,20 @@ def batches(records):
 
 
 def run(records, steps, make_sink, compiled):
-    """What is written and raised, and how many records the kernel left to the steps."""
-    written, shortcut = Runs(), None
+    """What is written and raised, and how often compiled code called Python."""
+    written = Runs()
     sink = make_sink(written)
     stream = source = native.BatchSource(batches(records))
-    for kind, function, *_ in with_shortcut(steps, sink) if compiled else steps:
-        stream = function(stream) if kind == "stream" else STREAMS[kind](stream, function)
-        shortcut = stream if kind == "stream" else shortcut
+    if compiled:
+        stream = Compiled(compile_steps(steps, sink).program, source, sink, None)
+    for kind, function, *_ in () if compiled else steps:
+        stream = STREAMS[kind](stream, function)
     try:
         sink.drain(stream)
         sink.close()
     except Exception as error:
         return (type(error), str(error), source.count, source.holds_record, source.current), None
-    return (b"".join(written), sink.count, sink.size, source.count), shortcut and shortcut.declined
+    return (b"".join(written), sink.count, sink.size, source.count), compiled and sum(stream.fallback_counts())
 
 
 def assert_same(records, steps, make_sink):
@@ -159,18 +165,46 @@ def test_ordinary_lines_never_reach_python(steps, make_sink):
         assert (result, declined) == (run(records, steps, make_sink, False)[0], 0)
 
 
-def test_a_line_with_a_huge_output_is_left_to_the_steps():
-    records, steps = ["a", "b " * 100_000, "c"], [Step("flat_map", mf.tokenize()), Step("map", mf.pair_with(1))]
-    assert run(records, steps, pairs(), True) == (run(records, steps, pairs(), False)[0], 1)
-
-
 @pytest.mark.parametrize("pattern", [None, r"\w+", "[^,]+"])
-@pytest.mark.parametrize("last", [[], [Step("map", int)]])
-def test_words_taken_from_many_lines_at_once_are_those_of_each(pattern, last):
+def test_the_words_of_a_line_are_paired_whatever_they_are(pattern):
     records = [f"{number} {number % 7}" for number in range(200)]
-    records[70], records[71], records[150] = "", "1_0", "A\0b"
-    steps = [Step("flat_map", mf.tokenize(pattern, lower=True)), *last, Step("map", mf.pair_with(1))]
-    assert run(records, steps, pairs(), True)[0] == run(records, steps, pairs(), False)[0]
+    records[70:75] = "", "A\0b c\1d", "x" * 31 + " " + "y" * 32 + " é" * 20, "b " * 100_000, "a\ud800 b"
+    steps = [Step("flat_map", mf.tokenize(pattern, lower=True)), Step("map", mf.pair_with(1))]
+    for some in (records, records[:74]):
+        assert run(some, steps, pairs(), True)[0] == run(some, steps, pairs(), False)[0]
+
+
+def shapes(text):
+    words = text.split()
+    shared = [len(text)]
+    deep = ()
+    for word in words:
+        deep = (word, deep)
+    return [
+        (text, words),
+        ((len(text), text[:1], None), {word: len(word) / 2 for word in words}),
+        (len(text) / 2, (shared, shared)),
+        (text.encode("utf-8", "replace"), deep),
+        (deep, [[word] for word in words * 3]),
+        (bool(text), Counter(words)),
+        (-(2**62) * len(text), (set(words), 2**62 * len(text))),
+        ((1.5, (True,)), datetime.date(2020, 1, len(words) + 1)),
+        [text, (Decimal("1.50"), math.nan)],
+    ]
+
+
+@settings(max_examples=100)
+@given(st.lists(WORDS.map("".join), max_size=4))
+def test_every_shape_of_value_is_encoded_as_its_object_would_be(records):
+    def decoded(compiled, make_sink):
+        found = run(records, [Step("flat_map", shapes)], make_sink, compiled)[0]
+        return repr(native.decode_values(found[0])), found[1]
+
+    assert decoded(True, values) == decoded(False, values)
+    # Where one is pickled, its bytes also depend on which strings are the same object.
+    plain = [Step("flat_map", shapes), Step("filter", lambda pair: type(pair[0]) not in (float, bytes))]
+    assert_same([record[:12] for record in records], plain, pairs())
+    assert_same(records, [Step("flat_map", shapes)], lines)
 
 
 def test_subclasses_are_called(make_engine):
@@ -201,6 +235,10 @@ class PlainSum(mf.Sum):
     pass
 
 
+class PlainMean(mf.Mean):
+    pass
+
+
 class PlainCount(mf.Count):
     pass
 
@@ -208,11 +246,13 @@ class PlainCount(mf.Count):
 TERMS = st.one_of(
     st.sampled_from([1, 1, 0, -1, 200, 2**62, 2**63 - 1, -(2**63)]),
     st.integers(-5, 5),
+    st.floats(-1e6, 1e6),
+    st.floats(),
     st.sampled_from([2**64, 0.1, True, Decimal("0.1"), datetime.timedelta(1), "text"]),
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=80)
 @given(st.lists(st.tuples(st.sampled_from(["a", "b", 1, 1.0]), TERMS, st.integers(1, 3)), max_size=12))
 @example([("a", 2**62, 3), ("a", 1, 1), ("b", 1, 3), ("b", 0.5, 1), ("b", 2, 1)])
 def test_totals_are_those_of_the_aggregators(make_engine, runs):
@@ -224,7 +264,20 @@ def test_totals_are_those_of_the_aggregators(make_engine, runs):
 
     with make_engine(backend="inline", partitions=1):
         assert outcome(mf.Sum()) == outcome(PlainSum())
+        assert outcome(mf.Mean()) == outcome(PlainMean())
         assert outcome(mf.Count()) == outcome(PlainCount())
+
+
+@pytest.mark.parametrize("spread", [0, 5, 20, 300])
+def test_floats_are_added_exactly(make_engine, spread):
+    rng = random.Random(spread)
+    pairs = [(rng.randrange(300), rng.uniform(-1, 1) * 10 ** rng.randint(-spread, spread)) for _ in range(3000)]
+    groups = {key: [Fraction(value) for other, value in pairs if other == key] for key, _ in pairs}
+    with make_engine(backend="inline", partitions=2):
+        data = mf.from_items(pairs)
+        sums = {key: float(sum(terms)) for key, terms in groups.items()}
+        assert dict(data.fold(mf.Sum())) == dict(data.reduce_values(lambda terms: math.fsum(terms))) == sums
+        assert dict(data.fold(mf.Mean())) == {key: float(sum(terms) / len(terms)) for key, terms in groups.items()}
 
 
 @pytest.mark.parametrize("reverse", [False, True])
