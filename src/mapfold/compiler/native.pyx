@@ -69,6 +69,7 @@ cdef extern from "machine/machine.hpp" namespace "mapfold::vm":
         void* self
         int (*next_record)(void*, Heap*, Value*) except -1
         int (*flush)(void*) except -1
+        int (*stage)(void*, Heap*, Value) except -1
         int (*begin_kept)(void*) except -1
         void (*end_kept)(void*) noexcept
         int (*take_combined)(void*) except -1
@@ -100,6 +101,7 @@ cdef extern from "machine/machine.hpp" namespace "mapfold::vm":
     Known known
     Lenders lenders
     vector[string] operation_names() except +
+    object box(Heap&, Value) except +
     Value unbox_lasting "mapfold::vm::Heap::unbox_lasting"(object)
 
 
@@ -188,6 +190,13 @@ cdef int flush(void* host) except -1:
     return 0
 
 
+cdef int stage(void* host, Heap* heap, Value record) except -1:
+    if not (<Compiled>host).sink.stage_unboxed(heap, record):
+        heap.epoch += 1
+        (<Compiled>host).sink.stage(box(heap[0], record))
+    return 0
+
+
 cdef int begin_kept(void* host) except -1:
     return (<KeptSink>(<Compiled>host).sink).begin_record()
 
@@ -256,7 +265,7 @@ cdef class Compiled(Stream):
     cdef int connect(self) except -1:
         cdef Host* host = &self.machine.host
         host.self = <void*>self
-        host.next_record, host.flush, host.take_combined = next_record, flush, take_combined
+        host.next_record, host.stage, host.flush, host.take_combined = next_record, stage, flush, take_combined
         host.probe, host.capture, host.begin_kept, host.end_kept = probe, capture, begin_kept, end_kept
         if isinstance(self.upstream, GroupSource):
             host.groups, host.generation = <PyObject*>self.upstream, &(<GroupSource>self.upstream).generation

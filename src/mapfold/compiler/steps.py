@@ -131,6 +131,8 @@ class _Writer:
 
     def sink_consumer(self, sink: native.Sink) -> Consumer | None:
         emit = self._builder.emit
+        if sink.takes_unboxed:
+            return lambda record: emit("emit_unboxed", record)
         if type(sink) is native.Sink:
             return lambda record: emit("emit_nothing")
         if type(sink) is native.LineSink:

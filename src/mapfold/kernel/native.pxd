@@ -138,10 +138,12 @@ cdef class Sink:
     cdef uint64_t settled_count
     cdef bint flushed_unsettled
     cdef readonly uint64_t count, size
-    cdef uint64_t limit  # The count at which the running `drain` stops.
+    cdef uint64_t limit  # The count at which the running `drain` stops. A flush may lower it.
     cdef readonly bint flushing
+    cdef readonly bint takes_unboxed  # Compiled code is to call `stage_unboxed`.
 
     cdef int stage(self, record) except -1  # Appends the record's bytes to `staged`.
+    cdef bint stage_unboxed(self, Heap* heap, Value record) except -1  # False leaves it to `stage`, with nothing staged.
     cdef int consume(self) except -1  # Passes `staged` on. `flush` calls it, and then empties `staged`.
     cdef int flush(self) except -1
 

@@ -160,6 +160,10 @@ class Sink:
     def flushing(self) -> bool:
         """Stays true after a failure that came from passing a batch on, rather than from one record."""
 
+    @property
+    def takes_unboxed(self) -> bool:
+        """Whether compiled code can offer it records without making objects of them."""
+
     def add(self, record: Any, /) -> None: ...
     def drain(self, stream: Stream, limit: int = ...) -> None: ...
     def hold_up_to(self, size: int, /) -> None:

@@ -31,6 +31,9 @@ cdef class Sink:
     cdef int stage(self, record) except -1:
         return 0
 
+    cdef bint stage_unboxed(self, Heap* heap, Value record) except -1:
+        return False
+
     cdef int consume(self) except -1:
         return 0
 
@@ -53,7 +56,7 @@ cdef class Sink:
         cdef PairEncoder encoder = plain_encoder_of(self) if type(stream) is FlatMap else None
         cdef bint is_direct = encoder is not None
         self.limit = limit
-        while self.count < limit:
+        while self.count < self.limit:
             record = next_output(<FlatMap>stream) if is_direct else stream.pull()
             if record is END:
                 return

@@ -17,6 +17,7 @@ struct Host {
     void* self;
     int (*next_record)(void*, Heap*, Value*);  // 0 at the end.
     int (*flush)(void*);
+    int (*stage)(void*, Heap*, Value);
     int (*begin_kept)(void*);
     void (*end_kept)(void*);
     int (*take_combined)(void*);                       // The value is what is staged.
@@ -199,6 +200,9 @@ class Machine {
         EMITTED();
     do_emit_line:
         append_line(heap, *host.staged, *step->a);
+        EMITTED();
+    do_emit_unboxed:
+        if (host.stage(host.self, &heap, {step->a->head, step->a->bits}) < 0) GO_TO(catch_at(step));
         EMITTED();
     do_emit_kept:
         if (host.begin_kept(host.self) < 0) GO_TO(catch_at(step));

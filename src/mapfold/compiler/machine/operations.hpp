@@ -35,6 +35,7 @@
     FLOW(check_key)     /* Raises what encoding the key `a` would. */ \
     FLOW(emit_ordered)  /* Stages the record `a`, in the order of `b` if that is bound. */ \
     FLOW(emit_line) FLOW(emit_value) FLOW(emit_kept) FLOW(emit_nothing) \
+    FLOW(emit_unboxed)  /* Offers the record `a` to the sink's own `stage_unboxed`, and boxes it if that declines. */ \
     FLOW(emit_combined) /* Gives a combiner's value `b` to the collector, if its key `a` is the key `c`. */ \
     FLOW(probe)         /* Starts the join's Matches `c` on the key `a` and the value `b`. */ \
     \
