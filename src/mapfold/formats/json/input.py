@@ -1,7 +1,7 @@
 """Reads JSON Lines, and files that hold one JSON array, indented values, or objects with nothing between them.
 
-orjson does the work. The standard library takes over wherever orjson would refuse or change a value that Python has:
-NaN, the infinities, integers beyond 64 bits and lone surrogates.
+A native scanner parses the lines. The standard library takes those that it declines: bad ones, and those with NaN, the
+infinities, integers beyond 64 bits or lone surrogates.
 """
 
 from __future__ import annotations
@@ -10,13 +10,13 @@ import copy
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, BinaryIO
-
-import orjson
 
 from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.decoding import BLOCK, MAX_NESTING, MAX_RECORD_LENGTH, Decoder, Encoding, blocks
 from mapfold.formats.files import FilePiece, Growth, InputFormat
+from mapfold.formats.json.native import LineParser
 from mapfold.formats.text.input import TextInput
 from mapfold.storage.input_file import InputFile, folder_columns
 from mapfold.storage.reader import open_input
@@ -25,11 +25,10 @@ from mapfold.support.redaction import quoted
 from mapfold.support.sizes import KB, parse_size
 
 _NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789-", b"0" * 10)
-_BEYOND_64_BITS = b"0" * 20  # With any sign.
 _SPACE = re.compile(r"[ \t\n\r]*")
 _TOO_DEEP = f"the record is nested deeper than the limit of {MAX_NESTING} levels"
 _BATCH = 512
+_FEWEST_LENT = 16  # A shorter run of rows does not repay a batch of its own.
 _GAP = re.compile("[ \t\ufeff]*")  # Joined files keep their byte order marks.
 _decode_first = json.JSONDecoder().raw_decode
 
@@ -58,23 +57,23 @@ class JsonInput(InputFormat):
         return [FilePiece(self, file)]
 
     def read_file(self, file: InputFile, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
-        folders = folder_columns(file).items()
-        for item in self.read(stream, start, end):
-            if folders and isinstance(item, Batch):
-                for record in item.records:
-                    for name, text in folders if type(record) is dict else ():
-                        record.setdefault(name, text)
-            yield item
+        return self._read(stream, start, end, LineParser(MAX_NESTING, folder_columns(file).items()))
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
+        return self._read(stream, start, end, LineParser(MAX_NESTING))
+
+    def _read(self, stream: BinaryIO, start: int, end: int | None, parser: LineParser) -> Iterator[Batch | Unreadable]:
         if not (start or self._is_known_as_lines) and end is None:
             holds_lines = self._holds_lines(stream)
             stream.seek(0)
             if not holds_lines:
-                yield from _Values(stream, self._encoding, self._limit).read()
+                for item in _Values(stream, self._encoding, self._limit).read():
+                    for record in item.records if isinstance(item, Batch) else ():
+                        parser.add_defaults(record)
+                    yield item
                 return
         for item in self._text.read(stream, start, end):
-            yield from _parse_lines(item) if isinstance(item, Batch) else [item]
+            yield from _parse_lines(item, parser) if isinstance(item, Batch) else [item]
 
     def cut_growing(self, file: InputFile, start: int, split_size: int) -> Growth | None:
         with open_input(file) as stream:
@@ -107,24 +106,27 @@ class JsonInput(InputFormat):
         return is_followed or bool(_NAMED_AS_LINES.search(stream.name))
 
 
-def _parse_lines(lines: Batch) -> Iterator[Batch | Unreadable]:
-    if not _has_long_number("\n".join(lines.records)):
-        try:
-            records = list(map(orjson.loads, lines.records))
-        except orjson.JSONDecodeError:
-            pass
+def _parse_lines(lines: Batch, parser: LineParser) -> Iterator[Batch | Unreadable]:
+    rows, declined = parser.parse(lines.records)
+    if not declined:
+        yield lines._replace(records=rows)
+        return
+    records, positions = list[Any](), list[int]()
+    for before, place in pairwise([-1, *declined, len(rows)]):
+        position = lines.positions[place] if place < len(rows) else lines.end
+        if place - before > _FEWEST_LENT:
+            yield Batch(records, positions, lines.positions[before + 1])
+            yield Batch(rows[before + 1 : place], lines.positions[before + 1 : place], position)
+            records, positions = [], []
         else:
-            all_short = max(map(len, lines.records), default=0) <= 2 * MAX_NESTING
-            if all_short or not any(map(_is_too_deep, records, lines.records)):
-                yield lines._replace(records=records)
-                return
-    records, positions = [], list[int]()
-    for line, position in zip(lines.records, lines.positions, strict=True):
-        if not line.strip():
+            for parsed in range(before + 1, place):
+                records.append(rows[parsed])
+                positions.append(lines.positions[parsed])
+        if place == len(rows) or not (line := lines.records[place]).strip():
             continue
         try:
             values = _parse(line)
-            records += values
+            records += map(parser.add_defaults, values)
             positions += [position] * len(values)
         except (ValueError, RecursionError) as error:
             yield Batch(records, positions, position)
@@ -136,16 +138,6 @@ def _parse_lines(lines: Batch) -> Iterator[Batch | Unreadable]:
 
 def _parse(line: str) -> list[Any]:
     """The line's value, or its objects if they follow each other, as where files with no last line end were joined."""
-    try:
-        values = _parse_exactly(line) if _has_long_number(line) else [orjson.loads(line)]
-    except orjson.JSONDecodeError:
-        values = _parse_exactly(line)
-    if any(_is_too_deep(value, line) for value in values):
-        raise RecursionError
-    return values
-
-
-def _parse_exactly(line: str) -> list[Any]:
     values: list[Any] = []
     at = 0
     while (at := _GAP.match(line, at).end()) < len(line):  # type: ignore[union-attr]
@@ -153,11 +145,9 @@ def _parse_exactly(line: str) -> list[Any]:
             raise json.JSONDecodeError("Extra data", line, at)
         value, at = _decode_first(line, at)
         values.append(value)
+    if any(_is_too_deep(value, line) for value in values):
+        raise RecursionError
     return values
-
-
-def _has_long_number(text: str) -> bool:
-    return _BEYOND_64_BITS in text.encode().translate(_DIGITS_TO_ZERO)
 
 
 def _is_too_deep(value: Any, text: str) -> bool:
