@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from mapfold import Batch, InputFormat, TextInput, Unreadable, UsageError
+from mapfold.adapters.native import SingleLines
 from mapfold.adapters.properties import Properties, hadoop_class, no_equivalent
 from mapfold.extension import MAX_RECORD_LENGTH, BlockInput, DamagedFile, FilePiece, InputFile, blocks, codec_of
 
@@ -93,6 +94,11 @@ class MarkedInput(InputFormat):
             raise DamagedFile(f"the record at byte {offset:,} of {stream.name} has no end mark within 16 MB")
 
 
+def line_input(as_hadoop: bool, singly: bool) -> MapperInput:
+    """Reads text as blocks, of one line each if `singly`."""
+    return MapperInput(BlockInput(as_hadoop, SingleLines if singly else None))
+
+
 def mapper_input(
     name: str | None, properties: Properties, joiner: bytes, keeps_offsets: bool = False, singly: bool = False
 ) -> MapperInput:
@@ -101,7 +107,7 @@ def mapper_input(
     has_key = not properties.flag("stream.map.input.ignoreKey", kind == "TextInputFormat" and not keeps_offsets)
     delimiter = properties.text("textinputformat.record.delimiter").encode(errors="surrogateescape")
     if kind == "TextInputFormat" and not (has_key or delimiter):
-        return MapperInput(BlockInput(as_hadoop=True, singly=singly))
+        return line_input(as_hadoop=True, singly=singly)
     line_of = partial(_line, joiner if has_key else None)
     if kind in ("SequenceFileInputFormat", "SequenceFileAsTextInputFormat"):
         from mapfold.extension import SequenceFileInput

@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "mapfold/kernel/objects.hpp"
+#include "mapfold/kernel/scanning.hpp"
 #include "mapfold/kernel/sorter.hpp"
+#include "mapfold/kernel/unboxed.hpp"
 
 namespace mapfold {
 namespace keyfields {
@@ -94,14 +95,31 @@ struct KeyLayout {
         rejoin_at(out, {line, size}, find_separator({line, size}, separator, key_fields));
     }
 
-    MAPFOLD_INLINE void stage(Buffer& out, const uint8_t* line, size_t size, uint32_t partitions) const {
-        const Span key{line, find_separator({line, size}, separator, key_fields)};
-        const uint32_t partition = partitions > 1 ? (hash(key) & INT32_MAX) % partitions : 0;
-        const size_t body = begin_staged(out);
-        for (const KeySpec& spec : order) append_order(out, key, spec);
-        const size_t key_end = order.empty() ? body + key.size : out.size;
-        rejoin_at(out, {line, size}, key.size);
-        finish_staged(out, body, key_end, key_end, key_end, partition);
+    // Takes lines from the start of a padded block until `out` is `full`. Returns how many.
+    uint64_t stage_lines(Buffer& out, size_t full, Span& block, uint32_t partitions) const {
+        const bool is_usual = key_fields == 1 && separator.size() == 1 && separator == joiner && order.empty();
+        const uint8_t first = uint8_t(separator[0]);
+        Span rest = block;
+        uint64_t count = 0;
+        for (; rest.size && out.size < full; ++count) {
+            const Span line{rest.data, scan::find_byte(rest, 0, '\n')};
+            rest = {rest.data + line.size + 1, rest.size - line.size - 1};
+            const Span key{line.data, is_usual ? scan::find_byte(line, 0, first) : find_separator(line, separator, key_fields)};
+            const uint32_t partition = partitions > 1 ? (hash(key) & INT32_MAX) % partitions : 0;
+            const size_t body = begin_staged(out);
+            size_t key_end = body + key.size;
+            if (is_usual && key.size < line.size) {
+                copy_with_slack(out.room(line.size), line.data, line.size);
+                out.size += line.size;
+            } else {
+                for (const KeySpec& spec : order) append_order(out, key, spec);
+                if (!order.empty()) key_end = out.size;
+                rejoin_at(out, line, key.size);
+            }
+            finish_staged(out, body, key_end, key_end, key_end, partition);
+        }
+        block = rest;
+        return count;
     }
 
    private:
@@ -169,6 +187,8 @@ struct KeyLayout {
     }
 };
 
+MAPFOLD_INLINE vm::Value bytes_view(Span bytes) { return vm::view(vm::Kind::kBytes, bytes, false); }
+
 inline void offer_all(Sampler& sampler, const uint8_t* staged, size_t size) {
     for (const uint8_t* at = staged; sampler.is_started() && at < staged + size;) {
         const Staged header = load<Staged>(at);
@@ -201,9 +221,11 @@ MAPFOLD_INLINE uint64_t append_lines(Buffer& block, const Record& record, bool w
     block.push('\n');
     const size_t size = block.size - start;
     uint64_t made = 1;
-    for (; made < wanted && block.size < full; ++made, block.size += size) {
-        uint8_t* to = block.room(size);
-        std::memcpy(to, block.data + start, size);
+    while (made < wanted && block.size < full) {
+        const uint64_t more = std::min(made, wanted - made);
+        uint8_t* to = block.room(more * size);
+        std::memcpy(to, block.data + start, more * size);
+        made += more, block.size += more * size;
     }
     return made;
 }

@@ -8,9 +8,9 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from mapfold.kernel.headers cimport Buffer, Grouper, Record, Sampler
+from mapfold.kernel.headers cimport Buffer, Grouper, Heap, Record, Sampler, Span, Value
 from mapfold.kernel.native cimport (
-    END, Collector, Encoder, Merge, RecordSource, SamplingCollector, SortingCollector,
+    END, Collector, Encoder, LentBatch, Merge, RecordSource, SamplingCollector, SortingCollector,
     as_block, bytes_of, line_size, to_bytes,
 )
 
@@ -30,12 +30,19 @@ cdef extern from "keyfields.hpp" namespace "mapfold::keyfields":
         vector[KeySpec] order, partition_by
         int hashing
         void rejoin(Buffer&, const uint8_t*, size_t) except +
-        void stage(Buffer&, const uint8_t*, size_t, uint32_t) except +
+        uint64_t stage_lines(Buffer&, size_t, Span&, uint32_t) except +
 
+    Value bytes_view(Span)
     void offer_all(Sampler&, const uint8_t*, size_t) except +
     void append_repeated(Buffer&, const Record&, const uint8_t*, size_t, uint64_t) except +
     uint64_t repeats_of(const Record&)
     uint64_t append_lines(Buffer&, const Record&, bint, uint64_t, size_t) except +
+
+cdef extern from "mapfold/kernel/scanning.hpp" namespace "mapfold":
+    cdef cppclass PaddedText:
+        const uint8_t* assign(Span) except +
+
+    size_t find_byte "mapfold::scan::find_byte"(Span, size_t, uint8_t)
 
 
 cdef int add_specs(vector[KeySpec]* to, specs) except -1:
@@ -79,12 +86,39 @@ cdef class LineKeys:
         return to_bytes(out.data, out.size)
 
 
+@cython.final
+cdef class SingleLines(LentBatch):
+    cdef PaddedText text
+    cdef const uint8_t* data
+    cdef vector[size_t] starts
+
+    def __init__(self, record):
+        cdef bytes block = as_block(record)
+        self.data = self.text.assign(Span(bytes_of(block), len(block)))
+        cdef Span lines = Span(self.data, len(block))
+        self.starts.push_back(0)
+        while self.starts.back() < lines.size:
+            self.starts.push_back(find_byte(lines, self.starts.back(), c'\n') + 1)
+        self.count = self.starts.size() - 1
+
+    cdef object record(self, Py_ssize_t place):
+        return to_bytes(self.data + self.starts[place], self.starts[place + 1] - self.starts[place])
+
+    cdef bint unboxed_record(self, Py_ssize_t place, Heap* heap, Value* record) except -1:
+        record[0] = bytes_view(Span(self.data + self.starts[place], self.starts[place + 1] - self.starts[place]))
+        return True
+
+    def part(self, Py_ssize_t start, Py_ssize_t count):
+        return [self.record(place) for place in range(start, start + count)]
+
+
 cdef uint64_t TALLY_TRIAL = 100_000
 
 
 @cython.final
 cdef class LineCollector(SamplingCollector):
     cdef LineKeys keys
+    cdef PaddedText text
     cdef Sampler line_sampler
     cdef SortingCollector sorting
     cdef Grouper grouper
@@ -105,16 +139,11 @@ cdef class LineCollector(SamplingCollector):
 
     cdef int stage(self, record) except -1:
         cdef bytes block = as_block(record)
-        cdef const uint8_t* at = bytes_of(block)
-        cdef const uint8_t* end = at + len(block)
-        cdef size_t size
-        while at < end:
+        cdef Span lines = Span(self.text.assign(Span(bytes_of(block), len(block))), len(block))
+        while lines.size:
             if self.staged.size >= self.flush_size:
                 self.flush()
-            size = line_size(at, end)
-            self.keys.layout.stage(self.staged, at, size, self.encoder.partitions)
-            at += size + 1
-            self.count += 1
+            self.count += self.keys.layout.stage_lines(self.staged, self.flush_size, lines, self.encoder.partitions)
         self.count -= 1  # `count_staged` adds one.
         return 0
 

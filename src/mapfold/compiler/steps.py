@@ -35,7 +35,7 @@ from mapfold.compiler.links import Link
 from mapfold.kernel import misuse, native
 from mapfold.support.compilation import Compilation
 
-_OWN_MODULES = ("mapfold.api.", "mapfold.plan.", "mapfold.runtime.", "mapfold.tables.", "mapfold.formats.")
+_OWN_MODULES = tuple(f"mapfold.{name}." for name in ("adapters", "api", "formats", "plan", "runtime", "tables"))
 _NOWHERE = ast.Pass(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
 
 

@@ -65,14 +65,17 @@ from mapfold.support.sizes import format_size as format_size
 from mapfold.support.sizes import parse_size as parse_size
 
 # Steps and shuffles
+from mapfold.compiler.links import Link as Link
 from mapfold.extension.plans import add_shuffle as add_shuffle
 from mapfold.extension.plans import add_steps as add_steps
 from mapfold.extension.plans import map_labelled as map_labelled
 from mapfold.kernel.native import Merge as Merge
 from mapfold.kernel.native import RecordSource as RecordSource
+from mapfold.kernel.native import ResultSource as ResultSource
 from mapfold.kernel.native import Stream as Stream
 from mapfold.plan.program import RangeScheme as RangeScheme
 from mapfold.plan.program import Step as Step
+from mapfold.runtime.task.pipeline import Linker as Linker
 
 # Aggregators
 from mapfold.api.aggregators.base import add_values as add_values

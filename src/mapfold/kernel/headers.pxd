@@ -170,6 +170,7 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
         uint64_t epoch
         Value share(object) except +
         void pin_batch(object) except +
+        void clear()
 
     Value unboxed_value "mapfold::vm::decode_value"(Heap&, const uint8_t*) except +
     Value take_unboxed "mapfold::vm::take_record"(Heap&, const uint8_t*&) except +

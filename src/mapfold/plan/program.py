@@ -23,10 +23,10 @@ Phase = Literal["map", "reduce", "reread"]
 class Step(NamedTuple):
     """One thing that a task does to its records, between its input and its output."""
 
-    # For "stream", the function is mapfold's own, and turns one native.Stream into another.
+    # For "stream", the function is mapfold's own, and turns one native.Stream into another, given also a Linker.
     # For "probe", it gives the native.Matches of a broadcast join, and ignores its argument.
     kind: Literal["map", "flat_map", "filter", "map_partitions", "stream", "probe"]
-    function: Callable[[Any], Any]
+    function: Callable[..., Any]
     label: str | None = None  # What `explain` says, if not the kind and the function's name.
     memory: int = 0  # What it holds, out of the task's share.
     holds_data: bool = False  # It gets a share of the task's memory, which it finds in `context().memory`.

@@ -1,46 +1,49 @@
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, final
+from typing import Any, Literal, TypeAlias, final
 
-from mapfold.kernel.native import Stream
+from mapfold.kernel.native import GroupSource, Sink, Stream
 
-@final
-class LineProtocol:
-    """Wraps an mrjob protocol's `read` or `write`. A stock one has a notation, and is called only for rare cases."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        notation: Literal["bytes", "text", "json", "repr", "pickle"] | None = None,
-        has_key: bool = True,
-    ) -> None: ...
+# A stock protocol has a notation, and its method is then called only for rare cases.
+_Notation: TypeAlias = Literal["bytes", "text", "json", "repr", "pickle"] | None
 
 @final
-class JobPhase(Stream):
-    """Turns blocks into the lines that an mrjob mapper, combiner or reducer writes. It is empty unless it has begun."""
+class PairWriter(Sink):
+    """Writes pairs as lines, for a JobPhase to pass on."""
+
+    def __init__(self, function: Callable[..., Any], notation: _Notation, has_key: bool) -> None: ...
+    def write(self, data: bytes, /) -> None:
+        """Adds what the job printed."""
+
+@final
+class PairReader(Stream):
+    """Reads blocks of lines as pairs, once a JobPhase has given it a protocol."""
 
     def __init__(self, upstream: Stream) -> None: ...
     def has_input(self) -> bool: ...
-    def begin(
-        self,
-        reader: LineProtocol,
-        writer: LineProtocol,
-        function: Callable[[Any, Any], Any],
-        *,
-        groups: bool,
-        before: Iterable[Any],
-        after: Iterable[Any],
-        printed: list[bytes],
-        explain: Callable[[Exception], BaseException],
-    ) -> None:
-        """Starts a phase. `before` and `after` give pairs. What is added to `printed` joins the output.
-
-        `explain` gives what to raise for an error that did not come from upstream.
-        """
-
-    @property
-    def stage(self) -> Literal["init", "line", "key", "final"]: ...
-    @property
-    def key(self) -> Any: ...
     @property
     def line(self) -> bytes | None:
         """The line that was read last."""
+
+@final
+class KeyGroups(GroupSource):
+    """Groups adjacent pairs whose keys are equal. Its `failure` is a line's or upstream's, never the reducer's."""
+
+    def __init__(self, reader: PairReader) -> None: ...
+    @property
+    def key(self) -> Any: ...
+
+@final
+class JobPhase(Stream):
+    """Drains each stream of pairs in turn into the writer, and gives the lines in blocks.
+
+    `explain` gives what to raise for an error that did not come from the reader's upstream.
+    """
+
+    def __init__(
+        self,
+        reader: PairReader,
+        read: tuple[Callable[..., Any], _Notation, bool],
+        writer: PairWriter,
+        streams: Iterable[Stream],
+        explain: Callable[[Exception], BaseException],
+    ) -> None: ...

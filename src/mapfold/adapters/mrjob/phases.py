@@ -16,21 +16,24 @@ from typing import Any, Literal, NamedTuple
 import cloudpickle
 import mrjob
 from mrjob import protocol
+from mrjob.job import MRJob
 
 import mapfold as mf
-from mapfold.adapters.mrjob.code import replace_items
+from mapfold.adapters.mrjob.calls import counting_directly, link_for
+from mapfold.adapters.mrjob.code import replace_items, replace_methods
 from mapfold.adapters.mrjob.environment import Phase, RedirectedStream
-from mapfold.adapters.mrjob.native import JobPhase, LineProtocol
-from mapfold.extension import Command, Reporter, Stream, Tolerance, task_failure
+from mapfold.adapters.mrjob.native import JobPhase, KeyGroups, PairReader, PairWriter
+from mapfold.extension import Command, Linker, Reporter, ResultSource, Stream, Tolerance, task_failure
 
 # Which tasks start although they have no input. mrjob makes no such task unless there is no input at all, and a
 # job that sends every value to one key counts on its `reducer_final` running once.
 WhenEmpty = Literal["all", "first", "none"]
+Notation = Literal["bytes", "text", "json", "repr", "pickle"]
 
 _MRJOB = os.path.dirname(mrjob.__file__) + os.sep
 _EXAMPLES = _MRJOB + "examples" + os.sep
 # mrjob's own protocols, which the kernel can speak.
-_NOTATIONS: dict[str, Literal["bytes", "text", "json", "repr", "pickle"]] = {
+_NOTATIONS: dict[str, Notation] = {
     "Bytes": "bytes",
     "Text": "text",
     "StandardJSON": "json",
@@ -43,64 +46,77 @@ _START = (
 _LOCK = "import fcntl; fcntl.flock(9, fcntl.LOCK_EX)"
 
 
+class LineProtocol(NamedTuple):
+    method: Callable[..., Any]
+    notation: Notation | None = None
+    has_key: bool = True
+
+
 def _starts_empty(when_empty: WhenEmpty) -> bool:
     return when_empty == "all" or (when_empty == "first" and not mf.context().task)
 
 
 @dataclass(frozen=True)
 class InWorkerStep:
-    """Has the kernel call the job's methods, within the worker."""
+    """Runs the job's methods within the worker, as the engine runs its own steps."""
 
     phase: Phase
     when_empty: WhenEmpty
     reads_input: bool  # Its records are the input's own lines, so the task can say where one is, and skip it.
 
-    def __call__(self, upstream: Stream) -> Stream:
-        loop = JobPhase(upstream)
-        if _starts_empty(self.when_empty) or loop.has_input():
-            try:
-                self._begin(loop, mf.context().cleanup.enter_context(ExitStack()))
-            except Exception as error:
-                raise task_failure(error, f"the start of {self.phase.description}", _is_shown) from error
-        return loop
+    def __call__(self, upstream: Stream, link: Linker) -> Stream:
+        reader = PairReader(upstream)
+        if not (_starts_empty(self.when_empty) or reader.has_input()):
+            return upstream
+        try:
+            return self._begin(reader, link, mf.context().cleanup.enter_context(ExitStack()))
+        except Exception as error:
+            raise task_failure(error, f"the start of {self.phase.description}", _is_shown) from error
 
-    def _begin(self, loop: JobPhase, restore: ExitStack) -> None:
+    def _begin(self, reader: PairReader, link: Linker, restore: ExitStack) -> Stream:
         phase, role = self.phase, self.phase.role
-        reporter, printed = Reporter(phase.reporting), list[bytes]()
-        restore.callback(reporter.finish)
-        replace_items(vars(sys), {"stderr": RedirectedStream(reporter.write, 2)}, restore)
+        _report_to(Reporter(phase.reporting), restore)
         job = phase.enter(restore)
         read, write = job.pick_protocols(phase.step, role)
         step = job.steps()[phase.step]
-        replace_items(vars(sys), {"stdout": RedirectedStream(printed.append)}, restore)
+        writer = PairWriter(*line_protocol(write, "write"))
+        replace_items(vars(sys), {"stdout": RedirectedStream(writer.write)}, restore)
         raw = partial(step["mapper_raw"], *job.options.args) if phase.is_raw else None
-        loop.begin(
-            line_protocol(read, "read"),
-            line_protocol(write, "write"),
-            step[role],
-            groups=role != "mapper",
-            before=_results(step[f"{role}_init"], raw),
-            after=_results(step[f"{role}_final"], restore.close),
-            printed=printed,
-            explain=partial(self._explain, loop),
-        )
+        groups = None if role == "mapper" else KeyGroups(reader)
+        during: str | None = phase.description if raw else f"{role}_init of step {phase.step + 1}"
 
-    def _explain(self, loop: JobPhase, error: Exception) -> BaseException:
-        during = self.phase.description
-        match loop.stage:
-            case "line" if self.reads_input:
+        def streams() -> Iterator[Stream]:
+            nonlocal during
+            yield ResultSource(_results, step[f"{role}_init"], raw)
+            during = None
+            # The compiler goes by what the job's attributes hold, so it waits until they are set.
+            yield link(groups or reader, [link_for(step[role], bool(groups))], writer)
+            during = f"{role}_final of step {phase.step + 1}"
+            yield ResultSource(_results, step[f"{role}_final"], restore.close)
+
+        def explain(error: Exception) -> BaseException:
+            if during:
+                return task_failure(error, during, _is_shown)
+            if groups and not groups.failure:
+                return task_failure(error, phase.description, _is_shown, key=groups.key)
+            if self.reads_input:
                 return error
-            case "line":
-                return task_failure(error, during, _is_shown, record=loop.line)
-            case "key":
-                return task_failure(error, during, _is_shown, key=loop.key)
-        if not (self.phase.is_raw and loop.stage == "init"):
-            during = f"{self.phase.role}_{loop.stage} of step {self.phase.step + 1}"
-        return task_failure(error, during, _is_shown)
+            cause: Any = groups.failure if groups else error
+            return task_failure(cause, phase.description, _is_shown, record=reader.line)
+
+        return JobPhase(reader, line_protocol(read, "read"), writer, streams(), explain)
+
+
+def _report_to(reporter: Reporter, restore: ExitStack) -> None:
+    restore.callback(reporter.finish)
+    stderr = RedirectedStream(reporter.write, 2)
+    replace_items(vars(sys), {"stderr": stderr}, restore)
+    if MRJob.increment_counter.__module__ == MRJob.__module__:
+        replace_methods(restore, increment_counter=counting_directly(MRJob.increment_counter, reporter, stderr))
 
 
 def line_protocol(method: Callable[..., Any], name: Literal["read", "write"]) -> LineProtocol:
-    """Wraps a protocol's method. It counts as stock only if every method involved is mrjob's own, and unpatched."""
+    """Describes a protocol's method. It is stock only if every method involved is mrjob's own, and unpatched."""
     owner = getattr(method, "__self__", None)
     helper = "_loads" if name == "read" else "_dumps"
     for prefix, notation in _NOTATIONS.items():

@@ -12,12 +12,12 @@ from mrjob.job import MRJob
 from mrjob.util import shlex_split
 
 import mapfold as mf
-from mapfold.adapters.inputs import MapperInput, mapper_input
+from mapfold.adapters.inputs import MapperInput, line_input, mapper_input
 from mapfold.adapters.keys import COMPARATOR, KeySpec, LineShuffle, key_splitting, with_java_classes
 from mapfold.adapters.mrjob.environment import JobConfig, Phase
 from mapfold.adapters.mrjob.phases import InWorkerStep, JobProcess, SubprocessStep, WhenEmpty
 from mapfold.adapters.properties import Properties, Role, hadoop_class
-from mapfold.extension import BlockInput, InputFile, Step, add_shuffle, add_steps, map_labelled, partition_count
+from mapfold.extension import InputFile, Step, add_shuffle, add_steps, map_labelled, partition_count
 
 # The kernel stands in for these, so a job that has its own must be left to call them.
 _LOOP_METHODS = (
@@ -70,7 +70,7 @@ class JobPlanner(NamedTuple):
         singly = self._is_in_worker(step.description["mapper"])
         if self.input_format:
             return mapper_input(self.input_format, step.properties, b"\t", singly=singly)
-        return MapperInput(BlockInput(as_hadoop=False, singly=singly))
+        return line_input(as_hadoop=False, singly=singly)
 
     def _is_in_worker(self, description: Mapping[str, str]) -> bool:
         return description["type"] == "script" and "pre_filter" not in description and not self.needs_process

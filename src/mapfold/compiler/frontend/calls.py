@@ -42,6 +42,8 @@ _COMPILED_PARTS = (
     "api/aggregators/",
     "runtime/task/operations",
     "runtime/task/counters",
+    "runtime/task/commands/reporter",
+    "adapters/mrjob/calls",
 )
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable, Iterable, Iterator
-from io import BytesIO
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from mapfold.formats.base import Batch
@@ -43,21 +42,24 @@ def lines_in(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class BlockInput(TextInput):
-    """Reads blocks, of one line each if `singly`. `as_hadoop`, CR ends a line too and a byte order mark is dropped."""
+    """Reads blocks. `as_hadoop`, CR ends a line too and a byte order mark is dropped.
 
-    def __init__(self, as_hadoop: bool, singly: bool = False) -> None:
+    `divide` cuts each into blocks of one line, so that a task can name or skip a line.
+    """
+
+    def __init__(self, as_hadoop: bool, divide: Callable[[bytes], Sequence[bytes]] | None = None) -> None:
         super().__init__(None if as_hadoop else "\n", "latin-1")
         self.unit = "line"
         self._as_hadoop = as_hadoop
-        self._singly = singly
+        self._divide = divide
 
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch]:
         position = 0
         for block in whole_lines(self._own_bytes(stream, start, end), self._as_hadoop):
             if self._as_hadoop and not (start or position):
                 block = block.removeprefix(codecs.BOM_UTF8)
-            records = BytesIO(block).readlines() if self._singly else [block]
-            positions = range(position, position + (len(records) if self._singly else block.count(b"\n")))
+            records = self._divide(block) if self._divide else [block]
+            positions = range(position, position + (len(records) if self._divide else block.count(b"\n")))
             position = positions.stop
             yield Batch(records, positions, position, holds_blocks=True)
         yield Batch([], (), position)

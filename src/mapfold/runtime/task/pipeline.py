@@ -18,6 +18,9 @@ from mapfold.runtime.task.context import Context
 if TYPE_CHECKING:
     from mapfold.runtime.task.compiling import TaskCompiler
 
+# Runs links over a stream, compiled if they can be. The result is to be drained into the sink, which it may fill itself.
+Linker = Callable[[native.Stream, Sequence[Link], native.Sink], native.Stream]
+
 _END = object()
 
 
@@ -49,7 +52,7 @@ class Pipeline:
         links = [Link("reduce", reducer, self._none_is_empty)] if reducer is not None else []
         for kind, function, *_ in steps:
             if kind == "stream":
-                stream, links = function(self._linked(stream, links)), []
+                stream, links = function(self._linked(stream, links), self._linked), []
             elif kind == "map_partitions":
                 stream = self._linked(stream, links)
                 if self._skip:

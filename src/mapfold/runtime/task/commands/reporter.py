@@ -48,6 +48,17 @@ class Reporter:
         if len(self._begun) > _LONGEST_LINE:
             self.finish()
 
+    def count_again(self, group: object, counter: object, amount: object) -> bool:
+        """Does what a counter's line would, if such a line has been counted before. It is cheap in compiled code."""
+        if type(group) is not str or type(counter) is not str or type(amount) is not int or self._begun:
+            return False
+        context, name = self._context, f"{self._counter_prefix}{group}{SEPARATOR}{counter}"
+        if name not in context.counts or abs(amount) > sys.maxsize:
+            return False
+        context.signs_of_life += 1
+        add_count(context.counts, name, amount)
+        return True
+
     def finish(self) -> None:
         if self._begun:
             self._take(self._begun)
