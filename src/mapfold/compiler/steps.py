@@ -135,6 +135,8 @@ class _Writer:
             return lambda record: emit("emit_nothing")
         if type(sink) is native.LineSink:
             return lambda record: emit("emit_line", record)
+        if type(sink) is native.JsonSink:
+            return partial(self._json_line, sink.prepare)
         if type(sink) is native.ValueSink and sink.prepare is None:
             return lambda record: emit("emit_value", record)
         if type(sink) is native.KeptSink:
@@ -266,6 +268,10 @@ class _Writer:
             chosen = builder.whole(self._call(encoder.partitioner, [key, count]))
             python = Python(native.checked_partition, [chosen, key, count])
             builder.emit("emit_staged", chosen, number=encoder.partitions, python=python)
+
+    def _json_line(self, prepare: Any, record: Operand) -> None:
+        line = self._builder.compute("json_line", None, "return _1(_0)[:-1]", record, Constant(prepare))
+        self._builder.emit("emit_line", line)
 
     def _ordered(self, key: Callable[[Any], Any] | None, record: Operand) -> None:
         record = (

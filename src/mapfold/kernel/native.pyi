@@ -186,6 +186,10 @@ class LineSink(ByteSink):
     """Writes each record as a line of text."""
 
 @final
+class JsonSink(ByteSink):
+    """Its `prepare` gives a line of compact JSON, so compiled code may write plain data without asking it."""
+
+@final
 class BlockSink(ByteSink):
     """Joins blocks, which are `bytes` records of whole lines, and counts the lines."""
 

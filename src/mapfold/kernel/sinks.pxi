@@ -101,6 +101,11 @@ cdef class LineSink(ByteSink):
 
 
 @cython.final
+cdef class JsonSink(ByteSink):
+    pass
+
+
+@cython.final
 cdef class BlockSink(ByteSink):
     cdef int stage(self, record) except -1:
         cdef bytes block = as_block(record)

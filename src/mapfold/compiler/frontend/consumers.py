@@ -12,7 +12,7 @@ from typing import Any
 
 from mapfold.compiler import support
 from mapfold.compiler.code import NONE, UNKNOWN, Constant, Label, Operand, Pack, Producer, Register
-from mapfold.compiler.frontend import calls, expressions, functions, hints, loops, natives
+from mapfold.compiler.frontend import calls, expressions, functions, hints, libraries, loops, natives
 from mapfold.compiler.frontend.builder import Builder, Python, kept
 from mapfold.compiler.frontend.hints import Closure
 from mapfold.compiler.frontend.scopes import Scope
@@ -102,7 +102,8 @@ def _writer_for(scope: Scope, node: ast.Call, hint: Any) -> Writer | None:
     has_key = "key" not in options or is_surely_callable(scope, options["key"])
     if hint is sum and not options and all(_is_number(each) for each in node.args[1:]) and len(node.args) <= 2:
         return _sum
-    if hint is next and isinstance(source, ast.GeneratorExp) and not options and len(node.args) <= 2:
+    is_reader = isinstance(source, ast.Call) and libraries.is_csv_reader(hints.of_expression(scope, source.func))
+    if hint is next and (is_reader or isinstance(source, ast.GeneratorExp)) and not options and len(node.args) <= 2:
         return _next
     if len(node.args) > 1:
         return None

@@ -9,8 +9,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from mapfold.compiler import csv_rows
 from mapfold.compiler.code import Constant, Label, Operand
-from mapfold.compiler.frontend import calls, functions
+from mapfold.compiler.frontend import calls, functions, libraries
 from mapfold.compiler.frontend.builder import Builder, kept
 
 
@@ -51,6 +52,8 @@ _MODELS = {
 
 
 def model_of(hint: Any) -> Any:
+    if libraries.is_csv_reader(hint):
+        return csv_rows.rows_of
     return next((model for real, model in _MODELS.items() if hint is real), None)
 
 
@@ -62,6 +65,8 @@ def target_of(
     positional: Sequence[Operand],
     named: calls.Named,
 ) -> calls.Target | None:
+    if libraries.is_csv_reader(hint):
+        return _csv_target(builder, callee, hint, positional, named)
     iterables = positional[:1] if hint is itertools.combinations else positional
     if hint is itertools.combinations and not all(
         isinstance(size, Constant) and repr(size.hint) == "2" for size in positional[1:]
@@ -76,3 +81,21 @@ def target_of(
             builder.emit("jump_unless_plain_iterable", kept(each), to=other)
 
     return calls.Target(body, arguments, guard)
+
+
+def _csv_target(
+    builder: Builder, callee: Operand, hint: Any, positional: Sequence[Operand], named: calls.Named
+) -> calls.Target | None:
+    if len(positional) != 1 or not (rest := libraries.csv_arguments(named)):
+        return None
+    is_list = positional[0].likely_type is list
+    model: Any = csv_rows.rows_of_list if is_list else csv_rows.rows_of
+    body = functions.Body(model)
+    arguments = body.bind(builder, [*positional, *rest], {})
+
+    def guard(other: Label) -> None:
+        builder.emit("jump_unless_is", callee, Constant(hint), to=other)
+        if is_list:
+            builder.emit("jump_unless_list", kept(positional[0]), to=other)
+
+    return calls.Target(body, arguments, guard) if arguments else None

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from mapfold.compiler import native
+from mapfold.compiler import csv_rows, native
+from mapfold.compiler.frontend import libraries
 from mapfold.kernel.native import add_count
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class Native(NamedTuple):
     keywords: tuple[str, ...] = ()
     in_registers: int = 3  # How many go in a, b and c. The rest are its operands.
     number: int = 0
+    are_keywords_only: bool = False
 
     def arranged(self, positional: Sequence[T], named: Mapping[str, T], missing: T) -> list[T] | None:
         """The arguments in their places, or None if they do not fit."""
@@ -34,6 +36,8 @@ class Native(NamedTuple):
         if not self.least <= len(positional) <= self.most or not named.keys() <= set(
             self.keywords[max(0, len(positional) - first) :]
         ):
+            return None
+        if self.are_keywords_only and len(positional) > first:
             return None
         if not named:
             return list(positional)
@@ -66,6 +70,7 @@ _FUNCTIONS: dict[Any, Native] = {
     math.pow: Native("math_pow", 2, 2),
     Counter: Native("counter", 0, 0, number=_COUNTER_FLAVOR),
     defaultdict: Native("defaultdict", 1, 1),
+    csv_rows.split_line: Native("split_csv_line", 3, 3),
     add_count: Native("add_count", 3, 3),
     **{getattr(re, name): Native(name, 2, 3, ("flags",), 2, 1) for name in ("match", "fullmatch", "search", "findall")},
     re.split: Native("pattern_split", 2, 2, number=1),
@@ -100,6 +105,11 @@ def of_function(function: Any) -> Native | None:
     if decimal and function is decimal.Decimal:
         native.know_decimal(function)
         return Native("decimal", 1, 1)
+    if libraries.is_json_loads(function):
+        return Native("json_loads", 1, 1)
+    if libraries.is_json_dumps(function):
+        keywords = ("ensure_ascii", "sort_keys", "separators", "default")
+        return Native("json_dumps", 1, 5, keywords, in_registers=1, are_keywords_only=True)
     return _BY_IDENTITY.get(id(function))
 
 

@@ -9,9 +9,12 @@
 //   FLOW(name)             Written out in machine.hpp.
 #pragma once
 
+#include "csv_line.hpp"
 #include "encoding.hpp"
 #include "formatting.hpp"
 #include "iteration.hpp"
+#include "json_reading.hpp"
+#include "json_writing.hpp"
 #include "names.hpp"
 #include "patterns.hpp"
 
@@ -97,6 +100,9 @@
     CALL(search, match_once<regex::kSearch>) CALL(findall, call_findall) \
     CALL(pattern_split, call_pattern_split) CALL(substitute, call_sub) CALL(group, call_group) CALL(groups, call_groups) \
     CALL(groupdict, call_groupdict) CALL(start, edge_of<0>) CALL(end, edge_of<1>) CALL(span, call_span) \
+    \
+    CALL(json_loads, call_json_loads) CALL(json_dumps, call_json_dumps) VALUE(json_line, json_line) \
+    CALL(split_csv_line, call_split_csv_line) \
     \
     CALL(strptime, call_strptime) CALL(fromisoformat, call_fromisoformat) CALL(strftime, call_strftime) \
     CALL(isoformat, call_isoformat) CALL(inert_method, call_inert_method)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import orjson
 
 from mapfold.formats.output import LineFormat
 from mapfold.kernel.misuse import preview
+from mapfold.kernel.native import JsonSink, Sink
 from mapfold.kernel.plain_values import named_fields
 from mapfold.kernel.text_rules import json_text, plain_form
 from mapfold.support.errors import RecordError
@@ -24,6 +26,11 @@ class JsonOutput(LineFormat):
 
     def fields(self, record: Any) -> dict[Any, Any] | None:
         return record if type(record) is dict else named_fields(record)
+
+    def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:
+        if type(self).encode is not JsonOutput.encode:
+            return super().sink(write, batch_size)
+        return JsonSink(lambda lines: write([lines]), batch_size, self.encode)
 
     def encode(self, record: Any) -> bytes:
         try:
