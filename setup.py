@@ -1,6 +1,7 @@
 """Builds every native.pyx under src as an extension, on all cores."""
 
 import os
+import re
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -15,7 +16,9 @@ FLAGS += ["-fno-tree-slp-vectorize"]
 
 
 def extension(source):
-    headers = {*source.parent.rglob("*.hpp"), *Path("src/mapfold/kernel").glob("*.hpp")}
+    own = list(source.parent.rglob("*.hpp"))
+    included = {name for header in own for name in re.findall(r'#include "(mapfold/\w+)', header.read_text("utf-8"))}
+    headers = {*own, *(header for name in {"mapfold/kernel", *included} for header in Path("src", name).rglob("*.hpp"))}
     return Extension(
         ".".join(source.with_suffix("").parts[1:]),
         [str(source)],

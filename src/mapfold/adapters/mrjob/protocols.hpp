@@ -1,8 +1,8 @@
 // The common cases of mrjob's stock protocols. Whatever these decline is left to the protocol's own methods.
 #pragma once
 
-#include "json_writer.hpp"
 #include "literals.hpp"
+#include "mapfold/compiler/machine/json_writing.hpp"
 #include "mapfold/formats/json/rows.hpp"
 
 namespace mapfold::protocols {
@@ -120,8 +120,9 @@ MAPFOLD_INLINE Value make_pair(Heap& heap, PyObject* key, Value value) {
     return first ? heap.tuple(first, value) : first;
 }
 
-MAPFOLD_INLINE bool append_field(Heap& heap, Buffer& out, Notation notation, Value field) {
-    if (notation == kJson) return json::append_json(out, field, 0);
+inline bool append_field(Heap& heap, Buffer& out, Notation notation, Value field) {
+    static constexpr vm::JsonWriter::Style kUsual;
+    if (notation == kJson) return vm::JsonWriter(heap, kUsual, out).append(field);
     if (notation != kText && notation != kBytes) return false;
     const Value string = heap.string(field);
     if (!string.is(notation == kText ? Kind::kText : Kind::kBytes)) return false;
@@ -129,12 +130,21 @@ MAPFOLD_INLINE bool append_field(Heap& heap, Buffer& out, Notation notation, Val
     return true;
 }
 
-// False, having written nothing, if it declines.
-MAPFOLD_INLINE bool append_line(Heap& heap, Buffer& out, Notation notation, bool has_key, Value key, Value value) {
+__attribute__((noinline)) inline bool append_fields(Heap& heap, Buffer& out, Notation notation, bool has_key, Value key, Value value) {
     const size_t start = out.size;
     const bool has_begun = !has_key || (append_field(heap, out, notation, key) && (out.push('\t'), true));
     if (!has_begun || !append_field(heap, out, notation, value)) return out.size = start, false;
     out.push('\n');
+    return true;
+}
+
+// False, having written nothing, if it declines.
+MAPFOLD_INLINE bool append_line(Heap& heap, Buffer& out, Notation notation, bool has_key, Value key, Value value) {
+    using vm::JsonWriter;
+    uint8_t* to = notation == kJson && has_key ? JsonWriter::put_short(out.room(2 * JsonWriter::kShortRoom + 2), key) : nullptr;
+    if (!to || (*to = '\t', !(to = JsonWriter::put_short(to + 1, value)))) return append_fields(heap, out, notation, has_key, key, value);
+    *to = '\n';
+    out.end_at(to + 1);
     return true;
 }
 

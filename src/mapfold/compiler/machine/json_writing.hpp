@@ -1,7 +1,7 @@
 // `json.dumps`, and the lines of a JSON Lines output.
 #pragma once
 
-#include "formatting.hpp"
+#include "times.hpp"
 
 namespace mapfold::vm {
 
@@ -16,6 +16,24 @@ class JsonWriter {
     };
 
     JsonWriter(Heap& heap, const Style& style) : heap_(heap), style_(style), out_(shared_buffer()) { out_.size = 0; }
+
+    // For `append`. The buffer is not emptied.
+    JsonWriter(Heap& heap, const Style& style, Buffer& out) : heap_(heap), style_(style), out_(out) {}
+
+    // If it declines, it may have written a part.
+    bool append(Value value) { return append(value, kMostLevels); }
+
+    // Writes a digit, or a short word that needs no escape, in `kShortRoom` bytes. Gives its end, or null to decline.
+    static constexpr size_t kShortRoom = 18;
+    MAPFOLD_INLINE static uint8_t* put_short(uint8_t* to, Value value) {
+        if (value.is(Kind::kInt) && value.bits < 10) return *to = uint8_t('0' + value.bits), to + 1;
+        if (!value.is(Kind::kText) || value.size() > 16) return nullptr;
+        const auto bytes = load<scan::Bytes>(value.data());
+        if (scan::first_bits(special_bytes(bytes, '~'), value.size())) return nullptr;
+        store(to + 1, bytes);
+        to[0] = to[value.size() + 1] = '"';
+        return to + value.size() + 2;
+    }
 
     // The text, or absent.
     Value write(Value value) {
@@ -111,6 +129,10 @@ class JsonWriter {
         return append_members(first, count, levels);
     }
 
+    MAPFOLD_INLINE static uint64_t special_bytes(scan::Bytes bytes, uint8_t highest_plain) {
+        return scan::top_bits((bytes == '"') | (bytes == '\\') | (bytes < 0x20) | (bytes > highest_plain));
+    }
+
     void append_string(Value string) {
         constexpr size_t kStep = 16, kLongestEscape = 12;
         const uint8_t highest_plain = style_.ensures_ascii ? '~' : 0xff;
@@ -118,7 +140,7 @@ class JsonWriter {
         out_.push('"');
         for (const uint8_t *at = string.data(), *const end = at + string.size(); at < end;) {
             const auto bytes = load<scan::Bytes>(at);
-            const uint64_t special = scan::top_bits((bytes == '"') | (bytes == '\\') | (bytes < 0x20) | (bytes > highest_plain));
+            const uint64_t special = special_bytes(bytes, highest_plain);
             const size_t left = size_t(end - at), plain = std::min<size_t>(__builtin_ctzll(special | 1 << kStep), left);
             uint8_t* to = out_.room(kStep + kLongestEscape);
             store(to, bytes);
