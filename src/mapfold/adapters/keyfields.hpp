@@ -99,11 +99,12 @@ struct KeyLayout {
     uint64_t stage_lines(Buffer& out, size_t full, Span& block, uint32_t partitions) const {
         const bool is_usual = key_fields == 1 && separator.size() == 1 && separator == joiner && order.empty();
         const uint8_t first = uint8_t(separator[0]);
-        Span rest = block;
+        const uint8_t *start = block.data, *window = start - 64, *const end = start + block.size;
         uint64_t count = 0;
-        for (; rest.size && out.size < full; ++count) {
-            const Span line{rest.data, scan::find_byte(rest, 0, '\n')};
-            rest = {rest.data + line.size + 1, rest.size - line.size - 1};
+        for (uint64_t feeds = 0; start < end && out.size < full; feeds &= feeds - 1, ++count) {
+            while (!feeds) feeds = scan::passing(window += 64, 64, [](scan::Bytes bytes) { return bytes == '\n'; });
+            const Span line{start, size_t(window + __builtin_ctzll(feeds) - start)};
+            start += line.size + 1;
             const Span key{line.data, is_usual ? scan::find_byte(line, 0, first) : find_separator(line, separator, key_fields)};
             const uint32_t partition = partitions > 1 ? (hash(key) & INT32_MAX) % partitions : 0;
             const size_t body = begin_staged(out);
@@ -118,7 +119,7 @@ struct KeyLayout {
             }
             finish_staged(out, body, key_end, key_end, key_end, partition);
         }
-        block = rest;
+        block = {start, size_t(end - start)};
         return count;
     }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "literals.hpp"
-#include "mapfold/compiler/machine/json_writing.hpp"
+#include "mapfold/compiler/machine/operations.hpp"  // For JsonWriter, whose own header leaves functions undefined.
 #include "mapfold/formats/json/rows.hpp"
 
 namespace mapfold::protocols {
@@ -34,9 +34,11 @@ class LineCursor {
     }
 
     MAPFOLD_INLINE void advance() {
-        line = value = {rest_.data, scan::find_byte(rest_, 0, '\n')};
+        const uint8_t* const start = line.data = value.data = rest_.data;
+        size_t size = line.size = scan::find_byte(rest_, 0, '\n');
         skip(1);
-        while (value.size && value.data[value.size - 1] == '\r') --value.size;
+        while (MAPFOLD_RARELY(size && start[size - 1] == '\r')) --size;
+        value.size = size;
     }
 
     // False if the line has no tab.
@@ -57,14 +59,17 @@ class LineCursor {
     }
     MAPFOLD_INLINE void forget_key() { known_key_.size = 0; }
 
-    // How many copies of the line come next, as a count's lines do. So far, the block equals itself shifted by a line.
+    // How many copies of the line come next, as a count's lines do. As far as they go, the block equals itself
+    // shifted by one line.
     MAPFOLD_INLINE uint32_t count_repeats() const {
         const size_t size = line.size + 1;
-        size_t same = 0;
-        for (uint64_t differing = 0; !differing && same < rest_.size; same += __builtin_ctzll(differing | 1 << 16)) {
-            differing = scan::top_bits(load<scan::Bytes>(rest_.data + same) != load<scan::Bytes>(rest_.data + same - size));
+        for (size_t at = 0; at < rest_.size; at += 32) {
+            const auto differing = [&](const uint8_t* from) { return scan::top_bits(load<scan::Bytes>(from) != load<scan::Bytes>(from - size)); };
+            if (const uint64_t bits = differing(rest_.data + at) | differing(rest_.data + at + 16) << 16) {
+                return uint32_t(std::min(at + __builtin_ctzll(bits), rest_.size)) / uint32_t(size);
+            }
         }
-        return same < size ? 0 : uint32_t(std::min(same, rest_.size)) / uint32_t(size);
+        return uint32_t(rest_.size / size);
     }
 
     // Passes so many lines of this one's length.

@@ -1,7 +1,7 @@
 // `json.dumps`, and the lines of a JSON Lines output.
 #pragma once
 
-#include "times.hpp"
+#include "formatting.hpp"
 
 namespace mapfold::vm {
 
