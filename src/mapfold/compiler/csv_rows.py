@@ -12,34 +12,33 @@ from typing import Any
 _END = object()
 
 
-def split_line(line: Any, delimiter: str, field_size_limit: Callable[[], int]) -> list[str] | None:
-    """Gives None, for a line that the native case has declined."""
-    return None
-
-
 def rows_of_list(lines: list[Any], reader: Any, limit: Callable[[], int], delimiter: str) -> Iterator[list[str]]:
     """Needs no iterator, and so no object for the list."""
     at = 0
     while at < len(lines):
-        row = split_line(lines[at], delimiter, limit)
-        if row is None:
-            real = reader(map(lines.__getitem__, range(at, len(lines))), delimiter=delimiter)
-            row = next(real)
-            at += real.line_num
-        else:
-            at += 1
+        row, taken = read_row(lines[at], delimiter, limit, reader, lines, at + 1)
+        at += taken
         yield row
 
 
 def rows_of(lines: Iterable[Any], reader: Any, limit: Callable[[], int], delimiter: str) -> Iterator[list[str]]:
     source = iter(lines)
     while (line := next(source, _END)) is not _END:
-        row = split_line(line, delimiter, limit)
-        if row is None:
-            # In one expression, the compiler would expand this reader too, without end.
-            real = reader(_Resumed(line, source), delimiter=delimiter)
-            row = next(real)
+        row, _ = read_row(line, delimiter, limit, reader, source, None)
         yield row
+
+
+def read_row(
+    line: Any, delimiter: str, limit: Callable[[], int], reader: Any, rest: Any, start: int | None
+) -> tuple[list[str], int]:
+    """The row that begins with the line, and how many lines it took.
+
+    The later lines are those of the list `rest` from `start` on, or with no start, those of the iterator `rest`.
+    `limit` is `csv.field_size_limit`, which only the native case needs.
+    """
+    later = rest if start is None else map(rest.__getitem__, range(start, len(rest)))
+    real = reader(_Resumed(line, later), delimiter=delimiter)
+    return next(real), real.line_num
 
 
 class _Resumed:

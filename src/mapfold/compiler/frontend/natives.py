@@ -70,7 +70,7 @@ _FUNCTIONS: dict[Any, Native] = {
     math.pow: Native("math_pow", 2, 2),
     Counter: Native("counter", 0, 0, number=_COUNTER_FLAVOR),
     defaultdict: Native("defaultdict", 1, 1),
-    csv_rows.split_line: Native("split_csv_line", 3, 3),
+    csv_rows.read_row: Native("read_csv_row", 6, 6),
     add_count: Native("add_count", 3, 3),
     **{getattr(re, name): Native(name, 2, 3, ("flags",), 2, 1) for name in ("match", "fullmatch", "search", "findall")},
     re.split: Native("pattern_split", 2, 2, number=1),

@@ -18,9 +18,8 @@ inline Value take_quoted_field(Heap& heap, Value line, size_t& at) {
     return finish(heap, Kind::kText, first, to, line.head & kAscii);
 }
 
-// The row of the line `a`, if the line is exactly one. `b` is the delimiter, which the compiler has checked, and `c`
-// is `csv.field_size_limit`.
-inline Value call_split_csv_line(Heap& heap, Instruction& step) {
+// As `read_row` in csv_rows.py, if the line is exactly one row. The compiler has checked the delimiter.
+inline Value call_read_csv_row(Heap& heap, Instruction& step) {
     Value line = heap.string(*step.a);
     const Value delimiter = heap.string(*step.b);
     if (!line.is(Kind::kText) || delimiter.size() != 1) return {};
@@ -46,7 +45,7 @@ inline Value call_split_csv_line(Heap& heap, Instruction& step) {
         if (int64_t(field.size()) > step.cached.integer()) return {};
         heap.push(row.sequence(), field);
     }
-    return row;
+    return heap.tuple(row, integer(1));
 }
 
 }  // namespace mapfold::vm

@@ -102,7 +102,7 @@
     CALL(groupdict, call_groupdict) CALL(start, edge_of<0>) CALL(end, edge_of<1>) CALL(span, call_span) \
     \
     CALL(json_loads, call_json_loads) CALL(json_dumps, call_json_dumps) VALUE(json_line, json_line) \
-    CALL(split_csv_line, call_split_csv_line) \
+    CALL(read_csv_row, call_read_csv_row) \
     \
     CALL(strptime, call_strptime) CALL(fromisoformat, call_fromisoformat) CALL(strftime, call_strftime) \
     CALL(isoformat, call_isoformat) CALL(inert_method, call_inert_method)
