@@ -45,7 +45,6 @@ def assert_same(function, records, collects_always=False):
     assert compiled.refusal is None
     for record in records:
         assert outcome(compiled, record) == outcome(plain, record), record
-        compiled.close()
     return compiled.python_calls
 
 
