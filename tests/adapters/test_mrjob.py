@@ -12,6 +12,7 @@ import sys
 import sysconfig
 import textwrap
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import mrjob.examples
@@ -83,6 +84,10 @@ def write_script(body, name="job.py", ending='\nif __name__ == "__main__":\n    
     return name
 
 
+both_ways = pytest.mark.parametrize("compiles", [False, True], ids=["in CPython", "compiled"])
+
+
+@both_ways
 @pytest.mark.parametrize(
     "job",
     [
@@ -90,10 +95,10 @@ def write_script(body, name="job.py", ending='\nif __name__ == "__main__":\n    
         *("SortValues", "Pickles", "Reprs", "Bytes", "Texts", "CustomProtocol", "WritesItself"),
     ],
 )
-def test_output_is_mrjobs_byte_for_byte(ours, real, monkeypatch, job):
+def test_output_is_mrjobs_byte_for_byte(ours, real, monkeypatch, job, compiles):
     monkeypatch.setenv("JOB", job)
     expected = real(FEATURES, "in.txt")
-    assert expected and ours(FEATURES, "in.txt", memory="32kB") == expected
+    assert expected and ours(FEATURES, "in.txt", memory="32kB", compile=compiles) == expected
 
 
 @pytest.mark.parametrize("job", ["Pickles", "Steps"])
@@ -178,6 +183,7 @@ def test_features_that_need_the_local_runner(ours, real, monkeypatch, job, more)
     assert expected and ours(FEATURES, "in.txt", "-r", "local", *more, split_size="1MB", partitions=2) == expected
 
 
+@both_ways
 @pytest.mark.parametrize(
     "name",
     [
@@ -185,9 +191,9 @@ def test_features_that_need_the_local_runner(ours, real, monkeypatch, job, more)
         *("nick_nack_input_format", "wc", "word_freq_count"),
     ],
 )
-def test_mrjobs_examples(ours, real, name):
+def test_mrjobs_examples(ours, real, name, compiles):
     expected = real(EXAMPLES / f"mr_{name}.py", "in.txt")
-    assert expected and ours(EXAMPLES / f"mr_{name}.py", "in.txt") == expected
+    assert expected and ours(EXAMPLES / f"mr_{name}.py", "in.txt", compile=compiles) == expected
 
 
 @pytest.mark.integration
@@ -198,9 +204,11 @@ def test_mrjobs_examples_with_commands(ours, real, arguments):
     assert ours(*arguments) == real(*arguments) != b""
 
 
-def test_mrjobs_examples_that_read_whole_files(ours, real):
+@both_ways
+def test_mrjobs_examples_that_read_whole_files(ours, real, compiles):
     from warcio.warcwriter import WARCWriter
 
+    ours = partial(ours, compile=compiles)
     documents = sorted((EXAMPLES / "docs-to-classify").iterdir())[:5]
     arguments = (EXAMPLES / "mr_text_classifier.py", *documents, "--max-ngram-size", 2)
     assert ours(*arguments) == real(*arguments) != b""
@@ -346,21 +354,25 @@ FAILING = """
 """
 
 
-def test_a_failure_names_the_line_or_the_key(ours):
+@both_ways
+def test_a_failure_names_the_line_or_the_key(ours, compiles):
     Path("numbers").write_text("1\n" * 2000 + "x\n0\n")
     with pytest.raises(mf.JobError, match=r"(?s)at numbers, line 2001\n  record: b'x\\n'.*job.py.*int\(line\)"):
-        ours(write_script(FAILING), "numbers", "--quiet")
+        ours(write_script(FAILING), "numbers", "--quiet", compile=compiles)
     with pytest.raises(mf.JobError, match=r"(?s)during the reducer of step 1\n  key: '0'.*ZeroDivisionError"):
-        ours("job.py", "numbers", max_bad_records=5)
+        ours("job.py", "numbers", max_bad_records=5, compile=compiles)
 
 
-def test_a_skipped_line_leaves_no_output_and_no_count(ours):
+@both_ways
+def test_a_skipped_line_leaves_no_output_and_no_count(ours, compiles):
     Path("numbers").write_text("1\nx\n2\n")
-    assert ours(write_script(FAILING), "numbers", max_bad_records=1) == b'"1"\t6\n"2"\t3\n"before"\t3\n'
+    printed = ours(write_script(FAILING), "numbers", max_bad_records=1, compile=compiles)
+    assert printed == b'"1"\t6\n"2"\t3\n"before"\t3\n'
     assert ours.results[0].counters["step 1, lines, seen"] == 2
 
 
-def test_a_reducer_cannot_swallow_a_line_that_does_not_parse(ours):
+@both_ways
+def test_a_reducer_cannot_swallow_a_line_that_does_not_parse(ours, compiles):
     script = write_script("""
         class Job(MRJob):
             def mapper(self, _, line):
@@ -374,7 +386,71 @@ def test_a_reducer_cannot_swallow_a_line_that_does_not_parse(ours):
                     pass
     """)
     with pytest.raises(mf.JobError, match=r"(?s)record: b'\"k\"\\tnot json'.*JSONDecodeError"):
-        ours(script, "in.txt")
+        ours(script, "in.txt", compile=compiles)
+
+
+@both_ways
+def test_counters_are_those_that_standard_error_would_give(ours, compiles):
+    script = write_script("""
+        import io, sys
+
+        class Job(MRJob):
+            def mapper(self, _, line):
+                self.increment_counter("plain", "name")
+                self.increment_counter("plain", "name", amount=True)
+                self.increment_counter("a, b", 7, -2)
+                sys.stderr.write("unfinished ")
+                self.increment_counter("plain", "name", 100)
+                stderr, sys.stderr = sys.stderr, io.BytesIO()
+                self.increment_counter("plain", "name", 1000)
+                sys.stderr = stderr
+                try:
+                    self.increment_counter("plain", "name", 1.0)
+                except TypeError:
+                    self.increment_counter("refused", "floats")
+    """)
+    Path("three").write_text("a\nb\nc\n")
+    ours(script, "three", compile=compiles)
+    counted = {name: total for name, total in ours.results[0].counters.items() if name.startswith("step")}
+    assert counted == {"step 1, plain, name": 6, "step 1, a; b, 7": -6, "step 1, refused, floats": 3}
+
+
+@both_ways
+def test_much_printing_keeps_its_place_among_the_pairs(ours, real, compiles):
+    script = write_script("""
+        class Job(MRJob):
+            def mapper(self, _, line):
+                self.stdout.write(b"-" * 9000 + b"\\n" * (len(line) % 2))
+                for number in range(len(line) * 50):
+                    yield line, number
+                self.stdout.write(b"end\\n")
+    """)
+    assert ours(script, "in.txt", compile=compiles) == real(script, "in.txt")
+
+
+@pytest.mark.parametrize("options", [(), ("--no-compile",)])
+def test_the_report_says_which_methods_are_compiled(cli, options):
+    script = write_script("""
+        class Job(MRJob):
+            def mapper_init(self):
+                self.least = 2
+
+            def mapper(self, _, line):
+                self.increment_counter("lines", "seen")
+                return [(word, 1) for word in line.split() if len(word) >= self.least]
+
+            def combiner(self, word, counts):
+                yield word, sum(locals()["counts"])
+
+            def reducer(self, word, counts):
+                yield word, sum(counts)
+    """)
+    done = cli("mrjob", "--workers", 1, "--report", "report.json", *options, script, "-q", stdin="aa b aa\n" * 100)
+    assert done.stdout == '"aa"\t200\n'
+    stages = json.loads(Path("report.json").read_text())["stages"]
+    found = {each["function"]: (each["refusal"], each["python_calls"]) for stage in stages for each in stage["functions"]}
+    refused = ("`locals` needs its stack frame", {})
+    assert found == ({} if options else {"mapper": (None, {}), "combiner": refused, "reducer": (None, {})})
 
 
 def test_a_broken_pre_filter_fails_but_one_that_matches_nothing_does_not(ours):

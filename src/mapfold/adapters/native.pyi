@@ -26,6 +26,12 @@ class LineKeys:
     def rejoin(self, block: bytes, /) -> bytes: ...
 
 @final
+class SingleLines:
+    """The lines of a block, each as a block of its own."""
+
+    def __init__(self, record: bytes) -> None: ...
+
+@final
 class LineCollector(SamplingCollector):
     """Sorts the lines of blocks, stably. While keys repeat it groups them by hash, and stores a repeated line once."""
 

@@ -11,7 +11,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from mapfold.compiler.code import (
@@ -63,17 +63,23 @@ class CompiledSteps(NamedTuple):
         ]
 
 
-def name_of(function: Any) -> str | None:
-    """What the user knows the function as. None if it is one of mapfold's own, and they gave none."""
+def _unwrapped(function: Any) -> Any:
+    """The user's function within one of mapfold's own, or None."""
     while True:
         owner = getattr(function, "__self__", None)
         if not str(getattr(function.func if type(function) is partial else function, "__module__", "")).startswith(
             _OWN_MODULES
         ):
-            break
+            return function
         parts = function.args if type(function) is partial else getattr(owner or function, "__dict__", {}).values()
         if (function := next((each for each in parts if callable(each) or hasattr(each, "merge")), None)) is None:
             return None
+
+
+def name_of(function: Any) -> str | None:
+    """What the user knows the function as. None if it is one of mapfold's own, and they gave none."""
+    if (function := _unwrapped(function)) is None:
+        return None
     if type(function) is FunctionType and function.__name__ == "<lambda>":
         return f"the lambda at {_shown(Line(function.__code__.co_filename, function.__code__.co_firstlineno))}"
     return misuse.function_name(function.func if type(function) is partial else function)
@@ -203,6 +209,10 @@ class _Writer:
         builder.owner = outer
         if target and target.body.is_generator:
             builder.owner = self._place_of(link.function)
+            wrapped, builder.refusal = _unwrapped(link.function), None
+            calls.body_of(builder, wrapped.__func__ if type(wrapped) is MethodType else wrapped)
+            if builder.refusal:  # Only mapfold's own generator around it is compiled.
+                self._refusals[builder.owner] = builder.refusal
             returned = loops.generator_of(builder, target, None)(rest)
             builder.owner = outer
         else:
