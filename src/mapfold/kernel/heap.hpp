@@ -98,6 +98,11 @@ class Heap {
     MAPFOLD_INLINE void pin_batch(PyObject* batch) {
         if (MAPFOLD_RARELY(batch != batch_)) pin(batch_ = batch, kFirstChunk / 4);
     }
+    // Counts memory that the pins keep from being freed.
+    MAPFOLD_INLINE void weigh(size_t size) {
+        weight_ += size;
+        if (MAPFOLD_RARELY(weight_ > limit_)) is_due = true;
+    }
 
     // The object as a value. If that is still an object, it is as borrowed as it was.
     MAPFOLD_INLINE Value unbox(PyObject* object) {
@@ -226,11 +231,6 @@ class Heap {
         pin(object, PyUnicode_CheckExact(object) ? size_t(PyUnicode_GET_LENGTH(object))
                     : PyBytes_CheckExact(object) ? size_t(PyBytes_GET_SIZE(object)) : 0);
         return value;
-    }
-
-    MAPFOLD_INLINE void weigh(size_t size) {
-        weight_ += size;
-        if (MAPFOLD_RARELY(weight_ > limit_)) is_due = true;
     }
 
     __attribute__((noinline)) void add_chunk(size_t size) {

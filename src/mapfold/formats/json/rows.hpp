@@ -51,6 +51,8 @@ class ParsedLines {
     // Compiled code may change a value, and leaves it pointing into its own heap. So each is lent only once, and the
     // line is parsed again for anyone who asks later. Absent for a line that was declined.
     Value lend(Scanner& scanner, size_t place, Heap& borrower) {
+        // A long loop pins batch after batch, and must know how much that holds.
+        if (!std::exchange(is_weighed_, true)) borrower.weigh(heap.used());
         Row& row = rows_[place];
         return row.value ? std::exchange(row.value, Value{}) : parse_again(scanner, row, borrower);
     }
@@ -71,6 +73,7 @@ class ParsedLines {
     }
 
     std::vector<Row> rows_;
+    bool is_weighed_ = false;
 };
 
 // As `row.setdefault(name, text)` if the row is a dictionary. Returns false if that needs objects.
