@@ -12,6 +12,7 @@ import sys
 import sysconfig
 import textwrap
 import zipfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -20,8 +21,11 @@ import pytest
 from mrjob.fs.local import LocalFilesystem
 
 import mapfold as mf
+from mapfold.adapters.mrjob.calls import link_for
+from mapfold.adapters.mrjob.code import JobScript
 from mapfold.adapters.mrjob.launcher import run_script
 from mapfold.adapters.mrjob.runner import RunnerOptions
+from mapfold.compiler.steps import compile_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -448,9 +452,18 @@ def test_the_report_says_which_methods_are_compiled(cli, options):
     done = cli("mrjob", "--workers", 1, "--report", "report.json", *options, script, "-q", stdin="aa b aa\n" * 100)
     assert done.stdout == '"aa"\t200\n'
     stages = json.loads(Path("report.json").read_text())["stages"]
-    found = {each["function"]: (each["refusal"], each["python_calls"]) for stage in stages for each in stage["functions"]}
+    found = {
+        each["function"]: (each["refusal"], each["python_calls"]) for stage in stages for each in stage["functions"]
+    }
     refused = ("`locals` needs its stack frame", {})
     assert found == ({} if options else {"mapper": (None, {}), "combiner": refused, "reducer": (None, {})})
+
+
+def test_a_script_is_compiled_where_only_its_copy_exists():
+    script = write_script("class Job(MRJob):\n    def mapper(self, _, line):\n        yield line, 1\n")
+    with ExitStack() as restore:
+        job = JobScript(script, "/on/the/driver/job.py", "Job", None, True, None).load(["--mapper"], restore)
+        assert not compile_steps([link_for(job.mapper, False)], None).refusals
 
 
 def test_a_broken_pre_filter_fails_but_one_that_matches_nothing_does_not(ours):

@@ -1,5 +1,5 @@
-from collections.abc import Iterable
-from typing import final
+from collections.abc import Iterable, Sequence
+from typing import final, overload
 
 from mapfold.kernel.native import Merge, RecordSource, RunWriter, SamplingCollector
 
@@ -26,10 +26,15 @@ class LineKeys:
     def rejoin(self, block: bytes, /) -> bytes: ...
 
 @final
-class SingleLines:
+class SingleLines(Sequence[bytes]):
     """The lines of a block, each as a block of its own."""
 
     def __init__(self, record: bytes) -> None: ...
+    def __len__(self) -> int: ...
+    @overload
+    def __getitem__(self, which: int, /) -> bytes: ...
+    @overload
+    def __getitem__(self, which: slice, /) -> Sequence[bytes]: ...
 
 @final
 class LineCollector(SamplingCollector):

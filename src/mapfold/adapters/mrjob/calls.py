@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -38,6 +39,6 @@ def counting_directly(write_line: Callable[..., None], reporter: Reporter, stder
     def increment_counter(self: Any, group: Any, counter: Any, amount: Any = 1) -> None:
         is_ours = self._stderr is None and sys.stderr is stderr
         if not (is_ours and reporter.count_again(group, counter, amount)):
-            write_line(self, group, counter, amount)
+            operator.call(write_line, self, group, counter, amount)  # A plain call would be compiled in place.
 
     return increment_counter

@@ -6,6 +6,7 @@ Its inline runner uses the class as the driver has it. Its other runners start t
 from __future__ import annotations
 
 import ast
+import linecache
 import os
 import pickle
 import sys
@@ -13,6 +14,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, chdir
 from functools import reduce
 from importlib import import_module
+from importlib.util import decode_source
+from io import StringIO
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -65,7 +68,11 @@ class JobScript(NamedTuple):
         module.__file__, module.__package__ = self.origin if is_at_home else os.path.abspath(self.name), self.package
         replace_items(sys.modules, {"__main__": module, module.__name__: module}, restore)
         replace_items(vars(sys), {"argv": [self.name, *arguments]}, restore)
-        code = compile(Path(self.name).read_bytes(), self.origin, "exec", dont_inherit=True)
+        source = Path(self.name).read_bytes()
+        code = compile(source, self.origin, "exec", dont_inherit=True)
+        if not os.path.exists(self.origin):  # The compiler needs the source on other machines too.
+            lines = StringIO(decode_source(source)).readlines()
+            replace_items(linecache.cache, {self.origin: (len(source), None, lines, self.origin)}, restore)
         with chdir(self.home if self.home and is_at_home else "."), ExitStack() as loading:
             replace_methods(loading, execute=_stop, make_runner=_stop)
             try:

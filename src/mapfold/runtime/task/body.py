@@ -85,6 +85,7 @@ class Task:
         inputs, output = list(self._tree.inputs) if self._tree else [], self._output
         read, size = sum(source.bytes_read for source in inputs), sum(source.size for source in inputs)
         moved = read + (output.bytes_written() if output else 0) + self._context.signs_of_life
+        moved += self._context.reports["counters"]
         return Heartbeat(min(1.0, read / (size or 1)), self._counters(), moved)
 
     def _run(self, cleanup: ExitStack) -> TaskResult:

@@ -62,6 +62,7 @@ class Context:
         self.files: Mapping[str, Path] = MappingProxyType(resources.files)
         self.resources = resources
         self.counts: dict[str, int] = {}
+        self.reports = {"counters": 0}  # As `signs_of_life`, for compiled code, which `add_count` does not slow.
         self.thread = threading.get_ident()
         self.cleanup = ExitStack()  # Closed when the task ends, however it does.
 

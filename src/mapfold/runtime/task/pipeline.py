@@ -18,7 +18,7 @@ from mapfold.runtime.task.context import Context
 if TYPE_CHECKING:
     from mapfold.runtime.task.compiling import TaskCompiler
 
-# Runs links over a stream, compiled if they can be. The result is to be drained into the sink, which it may fill itself.
+# Runs links over a stream, compiled if they can be. Drain the result into the sink, which it may fill itself.
 Linker = Callable[[native.Stream, Sequence[Link], native.Sink], native.Stream]
 
 _END = object()

@@ -37,6 +37,7 @@ class Reporter:
         self._counter_mark, self._status_mark = f"{reporting.mark}counter:", f"{reporting.mark}status:"
         self._context = context()
         self._log = sys.stderr
+        self._names: dict[str, dict[str, str]] = {}  # By group and counter.
         self._begun = b""
         self._next_status = 0.0
 
@@ -52,11 +53,11 @@ class Reporter:
         """Does what a counter's line would, if such a line has been counted before. It is cheap in compiled code."""
         if type(group) is not str or type(counter) is not str or type(amount) is not int or self._begun:
             return False
-        context, name = self._context, f"{self._counter_prefix}{group}{SEPARATOR}{counter}"
-        if name not in context.counts or abs(amount) > sys.maxsize:
+        names = self._names.get(group)
+        if names is None or (name := names.get(counter)) is None or abs(amount) > sys.maxsize:
             return False
-        context.signs_of_life += 1
-        add_count(context.counts, name, amount)
+        add_count(self._context.counts, name, amount)
+        add_count(self._context.reports, "counters", 1)
         return True
 
     def finish(self) -> None:
@@ -69,6 +70,7 @@ class Reporter:
         if line.startswith(self._counter_mark):
             if match := _COUNTER.fullmatch(line, len(self._counter_mark)):
                 name = self._counter_prefix + match[1] + SEPARATOR + match[2]
+                self._names.setdefault(match[1], {})[match[2]] = name
                 add_count(self._context.counts, name, int(match[3]))
             else:
                 print(f"mapfold: not counted, as it is not GROUP,NAME,INTEGER: {line}", file=self._log)
