@@ -125,7 +125,7 @@ def assemble(code: Sequence[Instruction | Label], variables: int, constants: lis
     kept: list[int] = []
     places: dict[int, int] = {}  # Counted from the end, since a jump is dropped if it leads to what comes next.
     for place in sorted(_reachable(steps), reverse=True):
-        if not (steps[place].operation == "jump" and kept and steps[place].target == kept[-1]):
+        if not (steps[place].operation == "jump" and places.get(steps[place].target) == len(kept)):
             kept.append(place)
         places[place] = len(kept)
 
