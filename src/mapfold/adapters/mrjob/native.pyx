@@ -339,7 +339,7 @@ cdef class JobPhase(Stream):
         reader.notation, reader.writer = <Notation><int>NOTATIONS.index(notation), writer
 
     def abandon_record(self):
-        self.stream.abandon_record()
+        (self.reader if self.stream is None else self.stream).abandon_record()
         self.writer.staged.size = 0
 
     cdef object pull(self):
