@@ -183,6 +183,10 @@ class Sink:
     def flushing(self) -> bool:
         """Stays true after a failure that came from passing a batch on, rather than from one record."""
 
+    @property
+    def takes_unboxed(self) -> bool:
+        """Whether compiled code can offer it records without making objects of them."""
+
     def add(self, record: Any, /) -> None: ...
     def drain(self, stream: Stream, limit: int = ...) -> None: ...
     def hold_up_to(self, size: int, /) -> None:
@@ -213,6 +217,10 @@ class ByteSink(Sink):
 @final
 class LineSink(ByteSink):
     """Writes each record as a line of text."""
+
+@final
+class JsonSink(ByteSink):
+    """Its `prepare` gives a line of compact JSON, so compiled code may write plain data without asking it."""
 
 @final
 class BlockSink(ByteSink):

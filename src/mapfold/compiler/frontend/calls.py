@@ -45,6 +45,8 @@ _COMPILED_PARTS = (
     "runtime/task/operations",
     "runtime/task/broadcast",
     "runtime/task/counters",
+    "runtime/task/commands/reporter",
+    "adapters/mrjob/calls",
 )
 
 

@@ -10,9 +10,12 @@
 #pragma once
 
 #include "attributes.hpp"
+#include "csv_line.hpp"
 #include "encoding.hpp"
 #include "formatting.hpp"
 #include "iteration.hpp"
+#include "json_reading.hpp"
+#include "json_writing.hpp"
 #include "patterns.hpp"
 
 // clang-format off
@@ -37,6 +40,7 @@
     FLOW(check_key)     /* Raises what encoding the key `a` would. */ \
     FLOW(emit_ordered)  /* Stages the record `a`, in the order of `b` if that is bound. */ \
     FLOW(emit_line) FLOW(emit_value) FLOW(emit_kept) FLOW(emit_nothing) \
+    FLOW(emit_unboxed)  /* Offers the record `a` to the sink's own `stage_unboxed`, and boxes it if that declines. */ \
     FLOW(emit_combined) /* Gives a combiner's value `b` to the collector, if its key `a` is the key `c`. */ \
     FLOW(probe)         /* Starts the join's Matches `c` on the key `a` and the value `b`. */ \
     \
@@ -102,6 +106,9 @@
     CALL(search, match_once<regex::kSearch>) CALL(findall, call_findall) \
     CALL(pattern_split, call_pattern_split) CALL(substitute, call_sub) CALL(group, call_group) CALL(groups, call_groups) \
     CALL(groupdict, call_groupdict) CALL(start, edge_of<0>) CALL(end, edge_of<1>) CALL(span, call_span) \
+    \
+    CALL(json_loads, call_json_loads) CALL(json_dumps, call_json_dumps) VALUE(json_line, json_line) \
+    CALL(read_csv_row, call_read_csv_row) \
     \
     CALL(strptime, call_strptime) CALL(fromisoformat, call_fromisoformat) CALL(strftime, call_strftime) \
     CALL(isoformat, call_isoformat) CALL(inert_method, call_inert_method)
