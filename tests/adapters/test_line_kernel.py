@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from line_shuffles import shuffled
-from mapfold.compiler.native import Compiled
 from mrjob import protocol
 
 from mapfold.adapters.keys import KeySpec, LineShuffle
@@ -18,6 +17,7 @@ from mapfold.adapters.mrjob.calls import link_for
 from mapfold.adapters.mrjob.native import JobPhase, KeyGroups, PairReader, PairWriter
 from mapfold.adapters.mrjob.phases import line_protocol
 from mapfold.adapters.native import SingleLines
+from mapfold.compiler.native import Compiled
 from mapfold.compiler.steps import compile_steps
 from mapfold.kernel import native
 

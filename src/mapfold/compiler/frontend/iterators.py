@@ -135,7 +135,7 @@ def _csv_target(
     is_list = positional[0].likely_type is list
     model: Any = csv_rows.rows_of_list if is_list else csv_rows.rows_of
     body = functions.Body(model)
-    arguments = body.bind(builder, [*positional, *rest], {})
+    arguments = body.bind([*positional, *rest], {})
 
     def guard(other: Label) -> None:
         builder.emit("jump_unless_is", callee, Constant(hint), to=other)
