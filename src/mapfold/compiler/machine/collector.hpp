@@ -77,9 +77,11 @@ class Collector {
     template <typename T>
     Container* copy_of(const T& old) {
         const size_t bytes = old.size * sizeof *old.items;
-        T* copy = to_.allocate<T>(1, bytes);
+        // With no room to spare, the next item would double it, which makes the heap due again at once.
+        const uint32_t capacity = std::min(old.capacity, 2 * old.size);
+        T* copy = to_.allocate<T>(1, capacity * sizeof *old.items);
         *copy = old;
-        copy->capacity = old.size;
+        copy->capacity = capacity;
         copy->items = reinterpret_cast<decltype(old.items)>(copy + 1);
         std::copy_n(old.items, old.size, copy->items);
         if constexpr (std::is_same_v<T, Table>) copy->slots = nullptr;
