@@ -260,14 +260,14 @@ LONG_LOOPS = """\
     from compiled_calls import CompiledCall
 
     def churn(count):
-        longest, chain, text, recent = "", None, "", []
+        longest, chain, text, recent, seen = "", None, "", [], {}
         for number in range(count):
             parts = f"{number} é {number * 7}".split()
             longest = max(longest, parts[2].upper(), key=len)
             recent = [*recent[-3:], {"parts": parts, "boxed": number % 999 or sorted(parts, key=ascii)}]
             if number < 200_000:
-                chain, text = (number, chain), text + "x"
-        return longest, chain[0], len(text), recent[-1]["parts"]
+                chain, text, seen[parts[0]] = (number, chain), text + "x", None
+        return longest, chain[0], len(text) + len(seen), recent[-1]["parts"]
 
     call, before = CompiledCall(churn, "map"), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(*call(2_000_000), call.refusal, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
@@ -280,5 +280,5 @@ def test_a_long_loop_keeps_only_what_is_live(tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     output = subprocess.check_output([sys.executable, tmp_path / "loops.py"], env=environment, text=True)
     result, _, kilobytes = output.rpartition(" ")
-    assert result == "('10000004', 199999, 200000, ['1999999', 'é', '13999993']) None"
-    assert int(kilobytes) < 100_000  # Keeping everything would take ten times that.
+    assert result == "('10000004', 199999, 400000, ['1999999', 'é', '13999993']) None"
+    assert int(kilobytes) < 200_000  # Keeping everything would take five times that.

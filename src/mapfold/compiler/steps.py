@@ -93,8 +93,13 @@ def try_function(function: Any, arguments: int) -> list[Compilation]:
     try:
         writer = _Writer()
         return writer.compile([], partial(writer.trial, function, arguments), False).describe()
-    except Unsupported as reason:
-        return [Compilation(name, str(reason), {})]
+    except Exception as error:
+        return [Compilation(name, refusal_for(error), {})]
+
+
+def refusal_for(error: Exception) -> str:
+    """A fault of the compiler's must not fail a job that CPython can run."""
+    return str(error) if isinstance(error, Unsupported) else f"the compiler failed on it, with {type(error).__name__}"
 
 
 def compile_steps(links: Sequence[Link], sink: native.Sink | None) -> CompiledSteps:

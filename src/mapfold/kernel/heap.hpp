@@ -97,7 +97,10 @@ class Heap {
     }
     // For the owner of the bytes that a source lends, which is the same for many records.
     MAPFOLD_INLINE void pin_batch(PyObject* batch) {
-        if (MAPFOLD_RARELY(batch != batch_)) pin(batch_ = batch, kFirstChunk / 4);
+        if (MAPFOLD_USUALLY(batch == batch_)) return;
+        // It is the batch before that the pin now keeps from being freed.
+        if (batch_) weigh(kBatchWeight);
+        pin(batch_ = batch);
     }
     // Counts memory that the pins keep from being freed.
     MAPFOLD_INLINE void weigh(size_t size) {
@@ -177,7 +180,7 @@ class Heap {
     } latest_copy;
 
    private:
-    static constexpr size_t kFirstChunk = 32 << 10, kChunk = 120 << 10, kBefore = 16, kPinWeight = 64;
+    static constexpr size_t kFirstChunk = 32 << 10, kChunk = 120 << 10, kBefore = 16, kPinWeight = 64, kBatchWeight = 256 << 10;
     static constexpr size_t kSmallestPage = 4096, kShort = 64;
 
     MAPFOLD_INLINE static Value unbox_unpinned(PyObject* object) {

@@ -14,6 +14,8 @@ from functools import lru_cache
 from types import CodeType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
+from mapfold.compiler.frontend.trees import walk
+
 Position = tuple[int, int | None, int, int | None]  # As `co_positions` gives them: two lines, then two columns.
 
 
@@ -58,12 +60,17 @@ def position_of(node: Any) -> Position:
     return node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
 
 
+@lru_cache(maxsize=1024)
+def _tree(body: str, arguments: int) -> ast.Module:
+    parameters = ", ".join(f"_{place}" for place in range(arguments))
+    return ast.parse(f"def stub({parameters}):\n " + body.replace("\n", "\n "))
+
+
 @lru_cache(maxsize=4096)
 def _code(body: str, arguments: int, position: Position) -> CodeType:
-    parameters = ", ".join(f"_{place}" for place in range(arguments))
-    tree = ast.parse(f"def stub({parameters}):\n " + body.replace("\n", "\n "))
+    tree = _tree(body, arguments)
     node: Any
-    for node in ast.walk(tree):
+    for node in walk(tree):
         node.lineno, node.end_lineno, node.col_offset, node.end_col_offset = position
     constants = compile(tree, "", "exec", dont_inherit=True).co_consts
     return next(constant for constant in constants if isinstance(constant, CodeType))

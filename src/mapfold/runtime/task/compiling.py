@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from mapfold.compiler.code import Unsupported
 from mapfold.compiler.links import Link
 from mapfold.compiler.native import Compiled
-from mapfold.compiler.steps import CompiledSteps, compile_combiner, compile_steps, name_of
+from mapfold.compiler.steps import CompiledSteps, compile_combiner, compile_steps, name_of, refusal_for
 from mapfold.kernel import native
 from mapfold.support.compilation import OUTPACED, Compilation
 
@@ -50,9 +49,9 @@ class TaskCompiler:
     ) -> native.Stream:
         try:
             steps = compile()
-        except Unsupported as reason:
+        except Exception as error:
             self._refused += [
-                Compilation(name, str(reason), {})
+                Compilation(name, refusal_for(error), {})
                 for link in links
                 if link.kind != "probe" and (name := name_of(link.function))
             ]
