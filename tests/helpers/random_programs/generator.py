@@ -39,9 +39,9 @@ MOST_ITEMS = 16
 MAY_LEAVE_FINALLY = sys.version_info < (3, 14)
 
 
-def program(seed: int) -> str:
+def program(seed: int, is_short: bool = False) -> str:
     """The source of a module with `main(record)`, which yields or returns its outputs, `RECORDS` and `LOG`."""
-    return Generator(seed).module()
+    return Generator(seed).module(is_short)
 
 
 @dataclass(slots=True)
@@ -82,20 +82,20 @@ class Generator:
     def choose(self, options):
         return options[int(self.random() * len(options))]
 
-    def module(self):
+    def module(self, is_short):
         functions = []
-        for _ in range(self.choose([0, 0, 1, 1, 2])):
+        for _ in range(self.choose([0, 0, 0, 0, 1] if is_short else [0, 0, 1, 1, 2])):
             self.statements_left = 3
             functions.append(self.fill_statement("function"))
         kind = self.choose(RECORD_KINDS)
-        functions.append(self.main(kind))
+        functions.append(self.main(kind, is_short))
         self.awkward_rate = max(self.awkward_rate, 0.25)
         records = ", ".join(self.constant(kind) for _ in range(4))
         variables = "".join(f"{name} = {value}\n" for name, value in self.globals.items())
         body = "\n\n".join([f"{variables}RECORDS = [{records}]", *functions])
         return f"{_definitions_for(body)}\n\n{body}\n"
 
-    def main(self, kind):
+    def main(self, kind, is_short):
         scope = self.scope = replace(self.scope, role=self.choose(["yields"] * 3 + ["collects"]))
         scope.assignable = frozenset()
         scope.declare("record", kind)
@@ -103,7 +103,7 @@ class Generator:
         if scope.role == "collects":
             lines.append("out = []")
         lines.append(self.fill_statement(f"{kind} opening"))
-        self.statements_left = self.choose([4, 8, 12, 16])
+        self.statements_left = self.choose([1, 1, 2] if is_short else [4, 8, 12, 16])
         while self.statements_left > 0:
             lines.append(self.statement())
         # Otherwise a wrong value in a variable would often go unseen.
