@@ -53,6 +53,16 @@ def folder(tmp_path, scratch, monkeypatch):
     return tmp_path
 
 
+def test_the_compilers_page(folder, monkeypatch):
+    monkeypatch.delenv("MAPFOLD_NO_COMPILE", raising=False)
+    save(folder, {"visits.txt": "ann\thttps://a.example/x\nbo\thttps://a.example/y\n"})
+    printed = run_page("docs/compiler.md", folder)
+    promised = re.findall(r"^  \+ .*", (ROOT / "docs/compiler.md").read_text(), re.MULTILINE)
+    assert re.findall(r"^  \+ .*", printed, re.MULTILINE) == promised
+    assert "visits.py:7 (2 times)" in (folder / "run.html").read_text()
+    assert "".join(part.read_text() for part in (folder / "sites").glob("part-*")) == "a.example\t2\n"
+
+
 def save(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
