@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from mapfold.kernel.native import valid_utf8_size
 from mapfold.support.errors import DamagedFile, UsageError
 from mapfold.support.redaction import quoted
 from mapfold.support.sizes import KB, MB
@@ -15,6 +16,7 @@ from mapfold.support.sizes import KB, MB
 MAX_RECORD_LENGTH = 16 * MB
 MAX_NESTING = 200
 BLOCK = 64 * KB  # Its records are still in the cache when the mapper gets them.
+_LENT_BLOCK = 256 * KB
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _ASCII_LIKE = re.compile(r"utf-8|ascii|iso8859-\d+|cp125\d")
@@ -45,8 +47,23 @@ def blocks(stream: BinaryIO, start: int = 0, end: int | None = None, size: int =
     """Reads a range of a stream in pieces of at most `size` bytes."""
     if start:
         stream.seek(start)
-    while block := stream.read(size if end is None else max(0, min(size, end - start))):
-        start += len(block)
+    yield from _read(stream, start, end, size, size)
+
+
+def growing_blocks(stream: BinaryIO, position: int, end: int | None, most: int = _LENT_BLOCK) -> Iterator[bytes]:
+    """Reads on from `position`, where the stream is, for a reader that lends its records and so affords larger blocks.
+
+    Those at a file's start stay small, since a job may want only its first records.
+    """
+    return _read(stream, position, end, min(BLOCK, most), min(_LENT_BLOCK, most))
+
+
+def _read(stream: BinaryIO, position: int, end: int | None, first_size: int, later_size: int) -> Iterator[bytes]:
+    while True:
+        size = first_size if position < MB else later_size
+        if not (block := stream.read(size if end is None else max(0, min(size, end - position)))):
+            return
+        position += len(block)
         yield block
 
 
@@ -64,6 +81,19 @@ class Decoder:
         for block in blocks:
             yield self._decode(block, False)
         yield self._decode(b"", True)
+
+    def recode(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        """Gives what `decode` does as UTF-8, with any surrogates passed. Valid UTF-8 is only checked."""
+        is_unchanged = self._encoding.name == "utf-8" and not self._newlines
+        for block in blocks:
+            if is_unchanged and not self._at_file_start:
+                data = self._decoder.getstate()[0] + block
+                if (size := valid_utf8_size(data)) is not None:
+                    self._decoder.setstate((data[size:], 0))
+                    yield data[:size]
+                    continue
+            yield self._decode(block, False).encode(errors="surrogatepass")
+        yield self._decode(b"", True).encode(errors="surrogatepass")
 
     def problem_in(self, text: str) -> str | None:
         """Explains the first byte in the text that could not be decoded, if there is one."""

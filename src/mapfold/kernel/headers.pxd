@@ -178,6 +178,16 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
     Value take_tagged(Heap&, uint8_t, const uint8_t*) except +
 
 
+cdef extern from "mapfold/kernel/rows.hpp" namespace "mapfold::vm":
+    cdef cppclass RowShape:
+        void assign(object) except +
+
+
+cdef extern from "mapfold/kernel/utf8.hpp":
+    bint is_utf8 "mapfold::utf8::check"(Span)
+    size_t finished_size "mapfold::utf8::finished_size"(Span)
+
+
 cdef extern from *:
     bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*)
     bint product_overflows "__builtin_mul_overflow"(int64_t, int64_t, int64_t*)
@@ -186,9 +196,14 @@ cdef extern from *:
 cdef extern from "mapfold/kernel/lines.hpp":
     cdef cppclass LineIndex "mapfold::lines::Index":
         bint assign(object) except +
+        bint assign_bytes(Span, Span, bint) except +
         size_t count()
         Value view(size_t)
         object text(size_t) except +
+        Value unboxed_pair(size_t, Span, Heap&) except +
+        object pair(size_t, Span) except +
+
+    size_t whole_lines_size "mapfold::lines::whole_lines_size"(Span)
 
     PyObject* field_rules "mapfold::lines::field_rules"
     void append_line "mapfold::lines::append_line"(Buffer&, object) except +

@@ -6,13 +6,21 @@
 #include <memory>
 #include <vector>
 
-#include "scanning.hpp"
-#include "unboxed.hpp"
+#include "heap.hpp"
+#include "utf8.hpp"
 
 namespace mapfold {
 namespace lines {
 
 inline PyObject* field_rules = nullptr;  // text_rules.encode_field
+
+// The size of the lines that have ended. A CR at the very end has not yet, since an LF may follow it.
+inline size_t whole_lines_size(Span text) {
+    size_t size = text.size - (text.size && text.data[text.size - 1] == '\r');
+    if (!std::memchr(text.data, '\n', size) && !std::memchr(text.data, '\r', size)) return 0;
+    while (text.data[size - 1] != '\n' && text.data[size - 1] != '\r') --size;
+    return size;
+}
 
 // Text as UTF-8, and where its lines end. The last line is what follows the last line feed.
 class Index {
@@ -25,12 +33,23 @@ class Index {
         if (!utf8 || size_t(size) >= vm::kLongest) return false;
         is_ascii_ = PyUnicode_IS_ASCII(text);
         data_ = text_.assign({reinterpret_cast<const uint8_t*>(utf8), size_t(size)});
-        starts_.reserve(size_t(size) / 16);
-        for (size_t at = 0; at < size_t(size); at += 64) {
-            uint64_t feeds = scan::passing(data_ + at, size - at, [](scan::Bytes bytes) { return bytes == '\n'; });
-            for (; feeds; feeds &= feeds - 1) starts_.push_back(uint32_t(at + __builtin_ctzll(feeds) + 1));
-        }
-        starts_.push_back(uint32_t(size + 1));
+        find_starts(size_t(size));
+        return true;
+    }
+    // Takes a file's bytes, in two parts, whose lines may also end in CR or CRLF. Returns false if they are not valid
+    // UTF-8, or are too long.
+    bool assign_bytes(Span first, Span second, bool may_have_mark) {
+        size_t size = first.size + second.size;
+        if (size >= vm::kLongest) return false;
+        uint8_t* data = text_.room(size);
+        std::memcpy(data, first.data, first.size);
+        std::memcpy(data + first.size, second.data, second.size);
+        if (may_have_mark && size >= 3 && !std::memcmp(data, "\xef\xbb\xbf", 3)) data += 3, size -= 3;
+        const utf8::Verdict verdict = utf8::check({data, size});
+        if (verdict == utf8::kInvalid) return false;
+        is_ascii_ = verdict == utf8::kAscii;
+        data_ = data;
+        find_starts(translate_line_ends(data, size));
         return true;
     }
     size_t count() const { return starts_.size() - 1; }
@@ -38,13 +57,63 @@ class Index {
         const Span span{data_ + starts_[line], starts_[line + 1] - starts_[line] - 1};
         return vm::text(span, is_ascii_ || scan::is_ascii(span));
     }
-    MAPFOLD_INLINE PyObject* text(size_t line) const {
-        const vm::Value found = view(line);
-        if (found.head & vm::kAscii) return text_from_ascii(found.data(), found.size());
-        return text_from_utf8(found.data(), found.size());
+    MAPFOLD_INLINE PyObject* text(size_t line) const { return object_of(view(line)); }
+
+    // What precedes and what follows the first separator in a line. Without one, the second is empty.
+    MAPFOLD_INLINE vm::Value unboxed_pair(size_t line, Span separator, vm::Heap& heap) const {
+        const auto [key, value] = halves(line, separator);
+        return heap.tuple(key, value);
+    }
+    MAPFOLD_INLINE PyObject* pair(size_t line, Span separator) const {
+        const auto [key, value] = halves(line, separator);
+        return checked(PyTuple_Pack(2, Owned(object_of(key)).get(), Owned(object_of(value)).get()));
     }
 
    private:
+    MAPFOLD_INLINE static PyObject* object_of(vm::Value text) {
+        if (text.head & vm::kAscii) return text_from_ascii(text.data(), text.size());
+        return text_from_utf8(text.data(), text.size());
+    }
+
+    MAPFOLD_INLINE std::pair<vm::Value, vm::Value> halves(size_t line, Span separator) const {
+        const vm::Value whole = view(line);
+        const size_t found = scan::find(whole.span(), 0, separator), after = std::min(found + separator.size, whole.size());
+        return {whole.part(0, found), whole.part(after, whole.size() - after)};
+    }
+
+    // Turns CRLF and CR into LF, and returns the new size.
+    static size_t translate_line_ends(uint8_t* data, size_t size) {
+        uint8_t* to = static_cast<uint8_t*>(std::memchr(data, '\r', size));
+        if (!to) return size;
+        for (size_t at = size_t(to - data); at < size;) {
+            if (++at == size || data[at] != '\n') *to++ = '\n';
+            const size_t count = scan::find_byte({data, size}, at, '\r') - at;
+            std::memmove(to, data + at, count);
+            to += count;
+            at += count;
+        }
+        return size_t(to - data);
+    }
+
+    void find_starts(size_t size) {
+        constexpr uint64_t kLast = uint64_t(1) << 63;
+        size_t count = 1;
+        starts_.assign(size / 48 + 66, 0);
+        for (size_t at = 0; at < size; at += 64) {
+            if (MAPFOLD_RARELY(count + 66 > starts_.size())) starts_.resize(2 * starts_.size());
+            uint64_t feeds = scan::passing(data_ + at, size - at, [](scan::Bytes bytes) { return bytes == '\n'; });
+            // Two are written whether or not they are there, since a branch on each would often be mispredicted.
+            do {
+                for (int turn = 0; turn < 2; ++turn, feeds &= feeds - 1) {
+                    starts_[count] = uint32_t(at + __builtin_ctzll(feeds | kLast) + 1);
+                    count += feeds != 0;
+                }
+            } while (feeds);
+        }
+        starts_[count] = uint32_t(size + 1);
+        starts_.resize(count + 1);
+    }
+
     PaddedText text_;
     const uint8_t* data_ = nullptr;
     std::vector<uint32_t> starts_{0};

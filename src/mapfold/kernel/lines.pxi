@@ -40,3 +40,67 @@ def lazy_lines(str text not None):
 
 def split_lines(str text not None):
     return as_list(lazy_lines(text))
+
+
+cdef inline Span span_of(bytes data) noexcept:
+    return Span(bytes_of(data), len(data))
+
+
+def valid_utf8_size(bytes data not None):
+    cdef size_t size = finished_size(span_of(data))
+    return size if is_utf8(Span(bytes_of(data), size)) else None
+
+
+@cython.final
+cdef class LineCutter:
+    cdef Buffer begun
+    cdef size_t limit
+    cdef readonly bint at_file_start
+
+    def __init__(self, size_t limit, bint at_file_start):
+        self.limit = limit
+        self.at_file_start = at_file_start
+
+    def cut(self, bytes block not None):
+        if self.begun.size + len(block) > self.limit:
+            return None
+        cdef size_t size = whole_lines_size(span_of(block))
+        cdef IndexedText indexed = IndexedText.__new__(IndexedText)
+        if not size and self.begun.size and self.begun.data[self.begun.size - 1] == c'\r':
+            return None  # That line has ended, and must not wait for the next one to.
+        if size:
+            if not indexed.index.assign_bytes(
+                Span(self.begun.data, self.begun.size), Span(bytes_of(block), size), self.at_file_start
+            ):
+                return None
+            self.begun.size, self.at_file_start = 0, False
+        self.begun.append(bytes_of(block) + size, len(block) - size)
+        return lines_within(indexed, 0, indexed.index.count() - 1 if size else 0)
+
+    def rest(self):
+        return to_bytes(self.begun.data, self.begun.size)
+
+
+@cython.final
+cdef class LinePairs(LentBatch):
+    cdef Lines lines
+    cdef bytes separator
+
+    def __init__(self, Lines lines not None, bytes separator not None):
+        self.lines, self.separator, self.count = lines, separator, lines.count
+
+    cdef object record(self, Py_ssize_t place):
+        return self.lines.text.index.pair(self.lines.first + place, span_of(self.separator))
+
+    cdef bint unboxed_record(self, Py_ssize_t place, Heap* heap, Value* record) except -1:
+        record[0] = self.lines.text.index.unboxed_pair(self.lines.first + place, span_of(self.separator), heap[0])
+        return True
+
+    def part(self, size_t start, size_t count):
+        return LinePairs(self.lines.part(start, count), self.separator)
+
+
+def partition_lines(lines, str separator not None):
+    if type(lines) is Lines and separator:
+        return LinePairs(lines, separator.encode(errors="surrogatepass"))
+    return [line.partition(separator)[::2] for line in lines]

@@ -17,6 +17,22 @@ def split_lines(text: str, /) -> list[str]:
 def lazy_lines(text: str, /) -> Sequence[str]:
     """Splits text into the same lines, but those of ASCII text become objects only when they are asked for."""
 
+def partition_lines(lines: Sequence[str], separator: str) -> Sequence[tuple[str, str]]:
+    """Cuts each line at its first separator. The pairs of lazy lines are lazy too."""
+
+def valid_utf8_size(data: bytes, /) -> int | None:
+    """The size without an unfinished last character, or None if what precedes that is not valid UTF-8."""
+
+class LineCutter:
+    """Cuts blocks of UTF-8 into lazy lines, which end in LF, CRLF or CR. A file's byte order mark is dropped."""
+
+    at_file_start: bool
+    def __init__(self, limit: int, at_file_start: bool) -> None: ...
+    def cut(self, block: bytes, /) -> Sequence[str] | None:
+        """The lines that the block ends. None declines it, as when it is not valid or a line may pass the limit."""
+    def rest(self) -> bytes:
+        """The bytes that it has taken since the last line that it gave."""
+
 def first_key(frame: bytes, /) -> bytes: ...
 def find_key(frame: bytes, key: bytes) -> int:
     """Finds the offset of the first record in a sorted frame whose key is at least `key`."""

@@ -15,9 +15,8 @@ namespace mapfold {
 // A copy of some bytes, with room to read before and after them.
 class PaddedText {
    public:
-    MAPFOLD_INLINE uint8_t* assign(Span text) {
-        return static_cast<uint8_t*>(std::memcpy(buffer_.room(kBefore + text.size + kAfter) + kBefore, text.data, text.size));
-    }
+    MAPFOLD_INLINE uint8_t* room(size_t size) { return buffer_.room(kBefore + size + kAfter) + kBefore; }
+    MAPFOLD_INLINE uint8_t* assign(Span text) { return static_cast<uint8_t*>(std::memcpy(room(text.size), text.data, text.size)); }
 
    private:
     static constexpr size_t kBefore = 16, kAfter = 64;

@@ -46,7 +46,7 @@ class GridInput(InputFormat):
 
     @abstractmethod
     def blocks(self, file: InputFile, stream: BinaryIO, start: int, end: int | None, size: int = 0) -> RowBlocks:
-        """The rows of one piece. `size` asks for blocks of about that many characters."""
+        """The rows of one piece. `size` asks for blocks of about that many bytes."""
 
     def read_file(self, file: InputFile, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
         folders = {name: text or "" for name, text in folder_columns(file).items()}

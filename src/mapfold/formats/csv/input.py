@@ -1,8 +1,8 @@
 """Reads CSV and TSV files.
 
 A line inside a quoted field can look like a row, so no reader can start in the middle of a file by itself. The driver
-scans the file's quotes once and cuts it between rows. Tasks that share a compressed file pass over its start anyway,
-so each of them scans for itself.
+cuts it between rows: where the quotes nearby leave no doubt, and failing that, by scanning all of its quotes once.
+Tasks that share a compressed file pass over its start anyway, so each of them scans for itself.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from mapfold.formats.csv.footer import RowBlocks, may_be_footer, without_footer
 from mapfold.formats.csv.grid_input import GridInput, first_block
 from mapfold.formats.csv.header import unique_names
 from mapfold.formats.csv.layout import CsvLayout, DialectOptions, detect_layout, drop_lines
-from mapfold.formats.decoding import BLOCK, MAX_RECORD_LENGTH, Decoder, Encoding, blocks
+from mapfold.formats.decoding import BLOCK, MAX_RECORD_LENGTH, Decoder, Encoding, blocks, growing_blocks
 from mapfold.formats.files import FilePiece, Growth, InputFormat
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reader import codec_of, open_input
@@ -30,6 +30,7 @@ from mapfold.support.errors import DamagedFile, InputError, UsageError
 from mapfold.support.sizes import KB, parse_size
 
 _HEAD = 64 * KB
+_PROBE = 32 * KB
 _LONGEST_CHARACTER = 4
 _SPARK_PART = re.compile(r"part-\d+-[-\w]{36,}[-.]c\d{3}\.")  # By default, Spark escapes with a backslash.
 
@@ -82,7 +83,7 @@ class CsvInput(GridInput):
             return self._known
         with open_input(file) as stream:
             try:
-                return self._detect(file, Decoder(self.encoding).decode(blocks(stream)))[0]
+                return self._detect(file, Decoder(self.encoding).recode(growing_blocks(stream, 0, None)))[0]
             except InputError as error:
                 raise type(error)(f"{file.name}: {error}") from None
 
@@ -94,7 +95,7 @@ class CsvInput(GridInput):
         if codec_of(file):
             return pieces
         edges = [0]
-        for position in bound._edges(file, 0, split_size):
+        for position in bound._edges(file, 0, split_size, [piece.start for piece in pieces[1:]]):
             if max(edges[-1] + 1, file.size * len(edges) // len(pieces)) <= position < file.size:
                 edges.append(position)
         return [FilePiece(bound, file, start, end) for start, end in pairwise([*edges, file.size])]
@@ -142,9 +143,32 @@ class CsvInput(GridInput):
         self._is_cut_between_rows = not codec_of(file)
         return "".join(self._known.dialect[:3]).isascii()
 
-    def _edges(self, file: InputFile, start: int, split_size: int) -> Iterator[int]:
+    def _edges(self, file: InputFile, start: int, split_size: int, wanted: Sequence[int] = ()) -> Iterator[int]:
+        """The offsets of some rows, in order. If only those soon after some offsets are `wanted`, it may skip."""
+        size = min(BLOCK, split_size)
         with open_input(file) as stream, suppress(_RowTooLong):  # The last piece reports it.
-            yield from self._row_starts(stream, start, None, min(BLOCK, split_size))
+            yield (start := next(self._row_starts(stream, start, None, size)))
+            for offset in wanted:
+                if (found := self._certain_row_start(stream, max(start, offset), min(size // 2, _PROBE))) is None:
+                    break
+                yield (start := found)
+            else:
+                if wanted:
+                    return
+            yield from self._row_starts(stream, start, None, min(4 * BLOCK, split_size))
+
+    def _certain_row_start(self, stream: BinaryIO, offset: int, size: int) -> int | None:
+        """The offset of a row within `size` bytes of an offset in the data, if those bytes alone can prove one.
+
+        A line starts either a row or the rest of a quoted field. Where both readings end a row, so does the true one.
+        """
+        assert self._known is not None
+        dialect, quote = self._known.dialect, self._known.dialect.quote.encode()
+        stream.seek(offset)
+        passed, _, lines = stream.read(size).partition(b"\n")
+        length = native.whole_rows_length(lines, dialect)
+        is_certain = length and native.whole_rows_length(quote + lines, dialect) == len(quote) + length
+        return offset + len(passed) + 1 + length if is_certain else None
 
     def _row_starts(self, stream: BinaryIO, start: int, end: int | None, block_size: int) -> Iterator[int]:
         """The offsets of some rows, from the first, or that at `start`, to the last that starts by `end`."""
@@ -167,16 +191,16 @@ class CsvInput(GridInput):
             if not self._is_cut_between_rows:
                 start = max(self._row_starts(stream, 0, start, BLOCK))
             stream.seek(start)
-            texts, line = decoder.decode(blocks(stream, start, end)), 0
+            texts, line = decoder.recode(growing_blocks(stream, start, end)), 0
         else:
             stream.seek(0)
-            layout, texts = self._detect(file, decoder.decode(blocks(stream, 0, end)))
+            layout, texts = self._detect(file, decoder.recode(growing_blocks(stream, 0, end)))
             line = layout.header.first_line
             yield first_block(layout.header)
         unguard = formulas.unguarding(file, self._guard_formulas)
         is_final = end is None or self._is_cut_between_rows
         for rows, text in self._scans(texts, layout, line, is_final, size):
-            may_be_guarded = unguard and "'" in text and formulas.MAYBE_GUARDED.search(text)
+            may_be_guarded = unguard and b"'" in text and formulas.MAYBE_GUARDED.search(_decoded(text))
             for item in blocks_of(rows, layout, line, self.ragged, decoder.problem_in if decoder.has_failed else None):
                 if may_be_guarded and isinstance(item, RowBlock):
                     item = item._replace(may_be_guarded=True, features=native.UNUSUAL)
@@ -184,35 +208,39 @@ class CsvInput(GridInput):
             line += rows.line_count
 
     def _scans(
-        self, texts: Iterable[str], layout: CsvLayout, line: int, is_final: bool, size: int
-    ) -> Iterator[tuple[native.ScannedRows, str]]:
-        """Whole rows, each time with some text that holds them. A last row with no line end counts if `is_final`."""
+        self, texts: Iterable[bytes], layout: CsvLayout, line: int, is_final: bool, size: int
+    ) -> Iterator[tuple[native.ScannedRows, bytes]]:
+        """Whole rows, each time with some UTF-8 that holds them. A last row with no line end counts if `is_final`."""
         width, most = len(layout.header.columns), self._limit + 2
-        held: list[str] = []
+        held: list[bytes] = []
         length, wanted = 0, min(size, most)
         for text in chain(texts, [None]):
-            held.append(text or "")
-            length += len(text or "")
+            held.append(text or b"")
+            length += len(text or b"")
             while length > wanted or text is None:
-                pending = "".join(held)
-                window, is_last = pending[:most], text is None and len(pending) < most
-                encoded = window.encode(errors="surrogatepass")
-                rows = native.scan(encoded, layout.dialect, width, is_last and is_final)
-                if not rows.length and len(window) == most:
-                    raise _RowTooLong(line, window[:KB])
+                window = pending = b"".join(held)
+                # The limit is in characters, which need counting only if there are as many bytes.
+                if is_full := len(pending) >= most and len(characters := _decoded(pending)) >= most:
+                    window = _encoded(characters[:most])
+                is_last = text is None and not is_full
+                rows = native.scan(window, layout.dialect, width, is_last and is_final)
+                if is_full and not rows.length:
+                    raise _RowTooLong(line, characters[: min(most, KB)])
                 yield rows, window
                 if is_last:
                     return
                 line += rows.line_count
-                held = [encoded[rows.length :].decode(errors="surrogatepass"), pending[most:]]
-                length = sum(map(len, held))
+                held = [pending[rows.length :]]
+                length = len(held[0])
                 wanted = min(max(size, 2 * length), most - 1)  # As in `_row_starts`.
+                if not is_full:  # All of it has been scanned, however many bytes its characters take.
+                    wanted = max(wanted, length + length // 4)
 
-    def _detect(self, file: InputFile, texts: Iterator[str]) -> tuple[CsvLayout, Iterator[str]]:
+    def _detect(self, file: InputFile, texts: Iterator[bytes]) -> tuple[CsvLayout, Iterator[bytes]]:
         """Decides the layout from the head of the text, and also gives the text from the first row of data on."""
         options, given = self._header_options, self._dialect_options
         head, lines, cut_short = "", 0, False
-        for text in texts:
+        for text in map(_decoded, texts):
             head += text
             lines += max(text.count("\n"), text.count("\r"))
             if cut_short := len(head) >= _HEAD and (lines > (options.skip_lines or 0) + 2 or len(head) > self._limit):
@@ -236,12 +264,20 @@ class CsvInput(GridInput):
             if sum(map(len, header.columns)) > self._limit:
                 raise InputError(f"the header is longer than {self._limit:,} characters; raise max_record_length")
             layout = layout._replace(header=header)
-        return layout, chain([drop_lines(head, layout.header.first_line)], texts)
+        return layout, chain([_encoded(drop_lines(head, layout.header.first_line))], texts)
 
 
 class TsvInput(CsvInput):
     name = "tsv"
     usual_separator = "\t"
+
+
+def _decoded(text: bytes) -> str:
+    return text.decode(errors="surrogatepass")
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 def _data_offset(stream: BinaryIO, lines: int, encoding: str) -> int:

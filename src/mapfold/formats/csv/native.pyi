@@ -29,8 +29,10 @@ class ScannedRows:
         """The line of each row, counting from `first`. It is a range wherever it can be."""
     def end_of_filled(self, start: int, stop: int, least: int) -> int:
         """The index after the last row with this many fields that are not empty. For 1, a quoted row will do."""
-    def dicts(self, start: int, stop: int, names: tuple[str, ...], constants: dict[str, str]) -> list[dict[str, str]]:
-        """A field that a row lacks is empty. The constants follow the fields."""
+    def dicts(
+        self, start: int, stop: int, names: tuple[str, ...], constants: dict[str, str]
+    ) -> Sequence[dict[str, str]]:
+        """The rows, lent: each is made when it is asked for. A missing field is empty, and the constants come last."""
     def column(self, start: int, stop: int, place: int) -> tuple[bytes, bytes]:
         """The offsets and the data of an Arrow array of text."""
 

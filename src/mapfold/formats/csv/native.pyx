@@ -1,14 +1,17 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
 """The CSV scanner, and its fields as dictionaries or as Arrow's buffers. See native.pyi."""
 
+cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint32_t
 from libcpp.string cimport string
-from libcpp.vector cimport vector
+
+from mapfold.kernel.headers cimport Heap, RowShape, Value
+from mapfold.kernel.native cimport LentBatch
 
 
-cdef extern from "scanner.hpp" namespace "mapfold::csv":
+cdef extern from "rows.hpp" namespace "mapfold::csv":
     cdef cppclass View "std::string_view":
         View()
         View(const char*, size_t)
@@ -28,14 +31,18 @@ cdef extern from "scanner.hpp" namespace "mapfold::csv":
     cdef struct Row:
         uint32_t first_field, count, start, end, line, end_line
         Fault fault
-        bint has_quotes
+        bint has_quotes, is_ascii
 
     cdef struct Field:
         pass
 
+    cdef cppclass Items[T]:
+        size_t size()
+        const T& operator[](size_t)
+
     cdef cppclass FieldTable:
-        vector[Field] fields
-        vector[Row] rows
+        Items[Field] fields
+        Items[Row] rows
         uint32_t lines, features
         View field(const Row&, size_t)
         size_t filled(const Row&)
@@ -49,6 +56,9 @@ cdef extern from "scanner.hpp" namespace "mapfold::csv":
 
     size_t column_size(const FieldTable&, size_t, size_t, size_t)
     void copy_column(const FieldTable&, size_t, size_t, size_t, char*, char*)
+    bint can_be_viewed(const FieldTable&)
+    object row_dict(const RowShape&, size_t, const FieldTable&, size_t) except +
+    Value unboxed_row(const RowShape&, size_t, const FieldTable&, size_t, Heap&) except +
 
 
 BAD_QUOTES, WRONG_WIDTH, STRAY_QUOTES = <int>kBadQuotes, <int>kWrongWidth, <int>kStrayQuotes
@@ -64,6 +74,7 @@ cdef class ScannedRows:
     cdef FieldTable table
     cdef bytes input
     cdef readonly Py_ssize_t length
+    cdef object can_lend  # None until it is needed.
 
     def __len__(self):
         return self.table.rows.size()
@@ -76,7 +87,7 @@ cdef class ScannedRows:
     def features(self):
         return self.table.features
 
-    cdef Row* _row(self, size_t index) except NULL:
+    cdef const Row* _row(self, size_t index) except NULL:
         if index >= self.table.rows.size():
             raise IndexError(index)
         return &self.table.rows[index]
@@ -86,17 +97,17 @@ cdef class ScannedRows:
             raise IndexError(stop)
 
     def fields(self, size_t index):
-        cdef Row* row = self._row(index)
+        cdef const Row* row = self._row(index)
         return [_text(self.table.field(row[0], place)) for place in range(row.count)]
 
     def source(self, size_t index):
-        cdef Row* row = self._row(index)
+        cdef const Row* row = self._row(index)
         if self.input is None:
             return ",".join(self.fields(index))
         return _text(View(PyBytes_AS_STRING(self.input) + row.start, row.end - row.start))
 
     def span(self, size_t index):
-        cdef Row* row = self._row(index)
+        cdef const Row* row = self._row(index)
         return row.line, row.end_line
 
     def faults(self):
@@ -127,15 +138,10 @@ cdef class ScannedRows:
 
     def dicts(self, size_t start, size_t stop, tuple names not None, dict constants not None):
         self._check(start, stop)
-        cdef dict blank = dict.fromkeys(names) | constants, record
-        cdef list records = []
-        cdef size_t index, place
-        for index in range(start, stop):
-            record = blank.copy()
-            for place in range(<size_t>len(names)):
-                record[names[place]] = _text(self.table.field(self.table.rows[index], place))
-            records.append(record)
-        return records
+        cdef dict blank = dict.fromkeys(names)
+        if len(blank) < len(names):
+            raise ValueError("the names must differ")
+        return _dict_rows(self, start, stop - start, blank | constants, len(names))
 
     def column(self, size_t start, size_t stop, size_t place):
         self._check(start, stop)
@@ -143,6 +149,37 @@ cdef class ScannedRows:
         cdef bytes data = PyBytes_FromStringAndSize(NULL, column_size(self.table, place, start, stop))
         copy_column(self.table, place, start, stop, PyBytes_AS_STRING(offsets), PyBytes_AS_STRING(data))
         return offsets, data
+
+
+@cython.final
+cdef class DictRows(LentBatch):
+    cdef ScannedRows rows
+    cdef size_t first, width
+    cdef dict blank
+    cdef RowShape shape
+    cdef bint can_lend
+
+    cdef object record(self, Py_ssize_t place):
+        return row_dict(self.shape, self.width, self.rows.table, self.first + place)
+
+    cdef bint unboxed_record(self, Py_ssize_t place, Heap* heap, Value* record) except -1:
+        if not self.can_lend:
+            return False
+        record[0] = unboxed_row(self.shape, self.width, self.rows.table, self.first + place, heap[0])
+        return record.head != 0
+
+    def part(self, size_t start, size_t count):
+        return _dict_rows(self.rows, self.first + start, count, self.blank, self.width)
+
+
+cdef DictRows _dict_rows(ScannedRows rows, size_t first, size_t count, dict blank, size_t width):
+    if rows.can_lend is None:
+        rows.can_lend = can_be_viewed(rows.table)
+    cdef DictRows made = DictRows.__new__(DictRows)
+    made.rows, made.first, made.count, made.blank, made.width = rows, first, count, blank, width
+    made.can_lend = rows.can_lend
+    made.shape.assign(blank)
+    return made
 
 
 cdef Scanner* _scanner(bytes text, dialect, Dialect* room, bint is_final) except NULL:
@@ -178,7 +215,7 @@ def gather(cells, size_t width):
     cdef Row row
     cdef bytes encoded
     for texts in cells:
-        row = Row(rows.table.fields.size(), len(texts), 0, 0, rows.table.lines, rows.table.lines + 1, kNone, False)
+        row = Row(rows.table.fields.size(), len(texts), 0, 0, rows.table.lines, rows.table.lines + 1, kNone, 0, 0)
         rows.table.lines += 1
         if row.count:
             for text in texts:

@@ -9,7 +9,8 @@
 #include <cstring>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "mapfold/kernel/scanning.hpp"
 
 namespace mapfold::csv {
 
@@ -32,20 +33,47 @@ struct Row {
     uint32_t first_field, count, start, end, line, end_line;
     Fault fault;
     bool has_quotes;
+    bool is_ascii;  // If not, it may still be.
+};
+
+// A vector whose next items can be written before they are counted.
+template <typename T>
+class Items {
+   public:
+    MAPFOLD_INLINE size_t size() const { return bytes_.size / sizeof(T); }
+    MAPFOLD_INLINE const T& operator[](size_t index) const { return reinterpret_cast<const T*>(bytes_.data)[index]; }
+    MAPFOLD_INLINE T* room(size_t count) { return reinterpret_cast<T*>(bytes_.room(count * sizeof(T))); }
+    MAPFOLD_INLINE void commit(size_t count) { bytes_.size += count * sizeof(T); }
+    MAPFOLD_INLINE void push_back(const T& item) { bytes_.append(&item, sizeof item); }
+
+   private:
+    Buffer bytes_;
 };
 
 class FieldTable {
    public:
-    std::string text;  // A copy of the input, in which quoted fields have been unescaped where they stand.
-    std::vector<Field> fields;
-    std::vector<Row> rows;
+    Items<Field> fields;
+    Items<Row> rows;
     uint32_t lines = 0, features = 0;
+
+    FieldTable() { text_.append(kZeros, kBefore); }
+
+    // A copy of the input, in which quoted fields have been unescaped where they stand. It is padded for vector
+    // scans, and what follows it is zeros.
+    std::string_view text() const { return {reinterpret_cast<const char*>(text_.data) + kBefore, text_.size - kBefore}; }
+    char* writable_text() { return reinterpret_cast<char*>(text_.data) + kBefore; }
+    void append_text(std::string_view more) {
+        uint8_t* to = text_.room(more.size() + sizeof kZeros);
+        std::memcpy(to, more.data(), more.size());
+        std::memcpy(to + more.size(), kZeros, sizeof kZeros);
+        text_.size += more.size();
+    }
 
     // Empty past the row's end.
     std::string_view field(const Row& row, size_t place) const {
-        if (place >= row.count) return {};
+        if (place >= row.count) return {text().data(), 0};
         const Field& found = fields[row.first_field + place];
-        return {text.data() + found.start, found.end - found.start};
+        return {text().data() + found.start, found.end - found.start};
     }
 
     size_t filled(const Row& row, size_t from = 0) const {
@@ -56,8 +84,8 @@ class FieldTable {
 
     // For a row that comes already in fields.
     void add_field(std::string_view value) {
-        fields.push_back({uint32_t(text.size()), uint32_t(text.size() + value.size())});
-        text.append(value);
+        fields.push_back({uint32_t(text().size()), uint32_t(text().size() + value.size())});
+        append_text(value);
     }
 
     void add_row(Row row, size_t width) {
@@ -67,6 +95,11 @@ class FieldTable {
         }
         rows.push_back(row);
     }
+
+   private:
+    static constexpr size_t kBefore = 16;
+    static constexpr uint8_t kZeros[64] = {};
+    Buffer text_;
 };
 
 class Scanner {
@@ -79,9 +112,14 @@ class Scanner {
 
     // Returns how many bytes the whole rows take. With a `width`, rows of another get a fault.
     size_t scan(FieldTable& table, size_t width) {
-        table.text.assign(input_);
+        table.append_text(input_);
+        table.fields.room(input_.size() / 6);
+        table.rows.room(input_.size() / 48);
+        const bool may_be_plain = width && has_plain_dialect();
         size_t done = 0;
-        for (Row row; done < input_.size() && read_row<true>(done, table, row); done = at_) {
+        for (Row row;; done = at_) {
+            if (may_be_plain) done = read_plain_rows(done, table, width);
+            if (done == input_.size() || !read_row<true>(done, table, row)) break;
             table.lines = row.end_line;
             if (is_blank(table, row, width)) {
                 table.features |= kUnusual;
@@ -118,11 +156,81 @@ class Scanner {
         return input_[at] == '\n' || (input_[at] == '\r' && (at + 1 == input_.size() || input_[at + 1] != '\n'));
     }
 
+    bool has_plain_dialect() const {
+        const std::string& separator = dialect_.separator;
+        return separator.size() == 1 && dialect_.quote.size() <= 1 && separator != dialect_.quote && !dialect_.skip_spaces &&
+               separator[0] && separator[0] != '\n' && separator[0] != '\r';
+    }
+
+    // Takes rows 64 bytes at a time, for as long as they are plain, and returns where it stopped. A plain row has
+    // the full width, ends in LF or CRLF, has no other control character up to CR, and has quotes only around fields.
+    size_t read_plain_rows(size_t start, FieldTable& table, size_t width) const {
+        const uint8_t* const text = reinterpret_cast<const uint8_t*>(table.text().data());
+        const scan::Bytes separator = scan::Bytes{} + uint8_t(dialect_.separator[0]);
+        const scan::Bytes quote = scan::Bytes{} + uint8_t(dialect_.quote.c_str()[0]);
+        for (;;) {
+            Field *const first = table.fields.room(width + 64), *field = first;
+            field->start = uint32_t(start);
+            uint64_t wide = 0, in_quotes = 0;
+            size_t at = start, quote_count = 0;
+            for (;; at += 64) {
+                uint64_t separators = scan::passing(text + at, 64, [&](scan::Bytes bytes) { return bytes == separator; });
+                const uint64_t stops = scan::passing(text + at, 64, [](scan::Bytes bytes) { return bytes <= '\r'; }) & ~separators;
+                const uint64_t own = (stops - 1) & ~stops;
+                wide |= scan::passing(text + at, 64, [](scan::Bytes bytes) { return bytes; }) & own;
+                uint64_t quotes = scan::passing(text + at, 64, [&](scan::Bytes bytes) { return bytes == quote; }) & own;
+                if (quotes | in_quotes) {
+                    for (; quotes; quotes &= quotes - 1, ++quote_count) in_quotes ^= quotes ^ (0 - quotes);
+                    separators &= ~in_quotes;
+                    in_quotes = 0 - uint64_t(quote_count & 1);
+                }
+                for (separators &= own; separators; separators &= separators - 1) {
+                    field->end = uint32_t(at) + uint32_t(__builtin_ctzll(separators));
+                    field[1].start = field->end + 1;
+                    ++field;
+                }
+                if (MAPFOLD_RARELY(size_t(field - first) >= width)) return start;
+                if (stops) {
+                    at += size_t(__builtin_ctzll(stops));
+                    break;
+                }
+            }
+            field->end = uint32_t(at);
+            const bool is_pair = text[at] != '\n';
+            if (is_pair && (text[at] != '\r' || text[at + 1] != '\n')) return start;
+            if (MAPFOLD_RARELY(size_t(field - first) + 1 != width || at == start)) return start;
+            if (quote_count) {
+                if (!dialect_.escape.empty() || strip_quotes(text, first, width) != quote_count) return start;
+                table.features |= kQuoted;
+            }
+            *table.rows.room(1) = {uint32_t(table.fields.size()), uint32_t(width), uint32_t(start), uint32_t(at),
+                                   table.lines, table.lines + 1, kNone, quote_count != 0, !wide};
+            table.rows.commit(1);
+            table.fields.commit(width);
+            table.features |= is_pair ? kCrLf : kLf;
+            ++table.lines;
+            start = at + 1 + is_pair;
+        }
+    }
+
+    // Leaves out the quotes around fields, and counts them.
+    size_t strip_quotes(const uint8_t* text, Field* fields, size_t width) const {
+        const uint8_t quote = uint8_t(dialect_.quote[0]);
+        size_t count = 0;
+        for (Field* field = fields; field < fields + width; ++field) {
+            if (text[field->start] != quote || field->end - field->start < 2 || text[field->end - 1] != quote) continue;
+            ++field->start;
+            --field->end;
+            count += 2;
+        }
+        return count;
+    }
+
     // False if the row is unfinished.
     template <bool kKeepsFields>
     bool read_row(size_t start, FieldTable& table, Row& row) {
         const size_t size = input_.size();
-        row = {uint32_t(table.fields.size()), 0, uint32_t(start), 0, table.lines, table.lines + 1, kNone, false};
+        row = {uint32_t(table.fields.size()), 0, uint32_t(start), 0, table.lines, table.lines + 1, kNone, false, false};
         uint32_t features = 0;
         for (at_ = start;; at_ += dialect_.separator.size()) {
             while (dialect_.skip_spaces && at_ < size && input_[at_] == ' ') ++at_;
@@ -130,7 +238,7 @@ class Scanner {
             if (is_at(at_, dialect_.quote)) {
                 row.has_quotes = true;
                 features |= kQuoted;
-                field.end = read_quoted(kKeepsFields ? table.text.data() : nullptr, row);
+                field.end = read_quoted(kKeepsFields ? table.writable_text() : nullptr, row);
                 if (at_ < size && !is_line_end(at_) && !is_at(at_, dialect_.separator)) {
                     row.fault = kBadQuotes;  // The next line is the likeliest start of a row.
                     while (at_ < size && !is_line_end(at_)) ++at_;
@@ -171,12 +279,14 @@ class Scanner {
             } else if (is_at(at_, escape) && (is_at(at_ + escape.size(), quote) || is_at(at_ + escape.size(), escape))) {
                 at_ += escape.size();
                 length = is_at(at_, quote) ? quote.size() : escape.size();
-            } else {
+            } else if (stops_[uint8_t(input_[at_])] || !escape.empty()) {
                 row.end_line += ends_line(at_);
+            } else {
+                while (at_ + length < input_.size() && !stops_[uint8_t(input_[at_ + length])]) ++length;
             }
-            for (; length; --length, ++written, ++at_) {
-                if (copy) copy[written] = input_[at_];
-            }
+            if (copy) std::memcpy(copy + written, input_.data() + at_, length);
+            written += length;
+            at_ += length;
         }
         row.end_line -= ends_line(at_ - 1);
         row.fault = kBadQuotes;

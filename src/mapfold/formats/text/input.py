@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import BinaryIO
 
 from mapfold.formats.base import Batch, Unreadable
-from mapfold.formats.decoding import BLOCK, MAX_RECORD_LENGTH, Decoder, Encoding, blocks
+from mapfold.formats.decoding import BLOCK, MAX_RECORD_LENGTH, Decoder, Encoding, blocks, growing_blocks
 from mapfold.formats.files import FilePiece, InputFormat
-from mapfold.kernel.native import lazy_lines
+from mapfold.kernel.native import LineCutter, lazy_lines, partition_lines
 from mapfold.storage.input_file import InputFile
 from mapfold.storage.reader import open_input
 from mapfold.support.arguments import checked
@@ -47,7 +48,10 @@ class TextInput(InputFormat):
         self._terminator = _LINE_END if delimiter is None else re.compile(re.escape(encoded))
         self._terminator_size = len(encoded)
         self._max_line_length = parse_size(max_line_length, "max_line_length")
-        self._block_size = min(BLOCK, max(1, self._max_line_length // 2))
+        self._is_utf8_lines = delimiter is None and self._encoding.name == "utf-8"
+        self._block_size = max(1, self._max_line_length // 2)  # So that a line within one block is within the limit.
+        if offsets or not self._is_utf8_lines:  # Its records are objects from the start.
+            self._block_size = min(BLOCK, self._block_size)
         overlaps_itself = any(encoded.startswith(encoded[skip:]) for skip in range(1, len(encoded)))
         ascii_like = self._encoding.is_ascii_like
         self.splittable = ascii_like and not overlaps_itself
@@ -104,8 +108,21 @@ class TextInput(InputFormat):
             yield block
 
     def _records(self, own: Iterable[bytes], start: int) -> Iterator[Batch | Unreadable]:
-        decoder = Decoder(self._encoding, translate_newlines=self._delimiter is None, at_file_start=not start)
-        position = 0
+        if not self._is_utf8_lines:
+            yield from self._decoded(own, not start, 0)
+            return
+        # Valid lines need no decoding. From the first block that is anything else, the decoder takes over.
+        cutter, position, own = LineCutter(min(self._max_line_length, sys.maxsize), not start), 0, iter(own)
+        for block in own:
+            if (lines := cutter.cut(block)) is None:
+                own = chain([block], own)
+                break
+            if lines:
+                yield Batch(lines, range(position, position := position + len(lines)), position)
+        yield from self._decoded(chain([cutter.rest()], own), cutter.at_file_start, position)
+
+    def _decoded(self, own: Iterable[bytes], at_file_start: bool, position: int) -> Iterator[Batch | Unreadable]:
+        decoder = Decoder(self._encoding, translate_newlines=self._delimiter is None, at_file_start=at_file_start)
         for lines in self._lines(decoder.decode(own)):
             if isinstance(lines, str):
                 reason = (
@@ -173,7 +190,7 @@ class TextInput(InputFormat):
                 return
         if start:
             stream.seek(position)
-        while block := stream.read(self._block_size if end is None else min(self._block_size, end - position)):
+        for block in growing_blocks(stream, position, end, self._block_size):
             position += len(block)
             yield block
         if position == end:
@@ -213,5 +230,5 @@ class KeyValueInput(TextInput):
     def read(self, stream: BinaryIO, start: int, end: int | None) -> Iterator[Batch | Unreadable]:
         for item in super().read(stream, start, end):
             if isinstance(item, Batch):
-                item = item._replace(records=[line.partition(self._separator)[::2] for line in item.records])
+                item = item._replace(records=partition_lines(item.records, self._separator))
             yield item
