@@ -1,20 +1,37 @@
-"""Arrow batches as a writer needs them: in a given schema, or as Python's values."""
+"""Arrow batches as writers and functions need them: in a given schema, or as Python's values."""
 
 from __future__ import annotations
 
 import copyreg
 import datetime as dt
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from mapfold.formats.arrow import Array, DataType, RecordBatch, Schema, pa
+from mapfold.formats.arrow_rows.native import ArrowRows, LentColumn, RowStream, lent_column
 from mapfold.formats.schema.arrow import with_leaves
 from mapfold.kernel.misuse import preview
+from mapfold.kernel.native import Stream
 from mapfold.support.errors import RecordError
 from mapfold.support.redaction import quoted
 
 WIDE_INTEGER = pa.decimal128(38, 0)  # How DuckDB hands over its 128-bit integers, such as a sum.
 _ROWS_AT_ONCE = 1024  # As Python objects, which take ten times the space.
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6}
+_LAYOUTS = {
+    pa.type_for_alias(alias).id: (kind, width, 0)
+    for kind, widths in {
+        "bool": {"bool": 0},
+        "signed": {"int8": 1, "int16": 2, "int32": 4, "int64": 8},
+        "unsigned": {"uint8": 1, "uint16": 2, "uint32": 4, "uint64": 8},
+        "float": {"float32": 4, "float64": 8},
+        "text": {"string": 4, "large_string": 8},
+        "bytes": {"binary": 4, "large_binary": 8},
+        "date": {"date32": 4},
+    }.items()
+    for alias, width in widths.items()
+}
 
 
 def conformed(batch: RecordBatch, schema: Schema, may_lack: bool = False) -> RecordBatch:
@@ -35,10 +52,33 @@ def conformed(batch: RecordBatch, schema: Schema, may_lack: bool = False) -> Rec
 
 
 def rows_of(batch: RecordBatch) -> Iterator[dict[str, Any]]:
+    return chain.from_iterable(_runs_of_rows(batch))
+
+
+def row_stream(batches: Stream) -> Stream:
+    """The rows of a task's batches, which it lends to compiled code."""
+    return RowStream(batches, _runs_of_rows)
+
+
+def _runs_of_rows(batch: RecordBatch) -> Iterator[ArrowRows]:
     names = batch.schema.names
     for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
-        columns = map(python_values, names, batch.slice(start, _ROWS_AT_ONCE).columns)
-        yield from [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        columns = map(column_values, names, batch.slice(start, _ROWS_AT_ONCE).columns)
+        yield ArrowRows(dict(zip(names, columns, strict=True)))
+
+
+def column_values(name: str, column: Array) -> LentColumn | list[Any]:
+    """The `python_values`, for ArrowRows. Those of the common types are not made until they are asked for."""
+    layout = _layout(column.type)
+    return (layout and lent_column(column, *layout)) or python_values(name, column)
+
+
+def _layout(type: DataType) -> tuple[str, int, int] | None:
+    if pa.types.is_decimal128(type):
+        return ("wide integer" if type == WIDE_INTEGER else "decimal"), 16, type.scale
+    if pa.types.is_timestamp(type):
+        return None if type.tz or type.unit not in _TICKS else ("timestamp", 8, _TICKS[type.unit])
+    return _LAYOUTS.get(type.id)
 
 
 def python_values(name: str, column: Array) -> list[Any]:

@@ -166,10 +166,16 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
         size_t size()
         PyObject* borrowed "object"()
 
+    cdef enum ValueKind "mapfold::vm::Kind":
+        kTextKind "mapfold::vm::Kind::kText"
+        kBytesKind "mapfold::vm::Kind::kBytes"
+
     cdef cppclass Heap:
         uint64_t epoch
         Value share(object) except +
         void pin_batch(object) except +
+        Value copy(ValueKind, Span, bint) except +
+        Value pair "tuple"(Value, Value) except +
 
     Value unboxed_value "mapfold::vm::decode_value"(Heap&, const uint8_t*) except +
     Value take_unboxed "mapfold::vm::take_record"(Heap&, const uint8_t*&) except +

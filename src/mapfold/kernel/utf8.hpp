@@ -35,7 +35,7 @@ inline scan::Bytes misplaced_at_edge(Span text, size_t at) {
 inline Verdict check(Span text) {
     using scan::Bytes;
     constexpr size_t kStretch = 1024;  // Each takes only the tests that its greatest byte calls for.
-    if (!text.size) return kAscii;
+    if (text.size <= 32 && std::all_of(text.data, text.data + text.size, [](uint8_t byte) { return byte < 0x80; })) return kAscii;
     Bytes faults = misplaced_at_edge(text, 0), seen = {};
     size_t at = std::min<size_t>(text.size, 16);
     for (size_t i = 0; i < at; ++i) seen[0] |= text.data[i];

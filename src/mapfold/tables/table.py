@@ -16,7 +16,7 @@ from mapfold.api.sources import from_items
 from mapfold.api.writes import WriteOptions, Written
 from mapfold.formats import registry
 from mapfold.formats.arrow import ArrowTable, RecordBatch, Schema
-from mapfold.formats.batches import rows_of
+from mapfold.formats.batches import row_stream, rows_of
 from mapfold.formats.csv.batch_output import BatchCsvOutput
 from mapfold.formats.csv.grid_output import GridOutput
 from mapfold.formats.csv.output import CsvOutput
@@ -63,7 +63,7 @@ class Table(Dataset[dict[str, Any]]):
         self._plans = plans = _PlanCache(build)
         self.batches: Dataset[RecordBatch] = Dataset(logical.Deferred([], lambda driver: plans.plan().node))
         """The same rows, with a `pyarrow.RecordBatch` as each record. Some may be empty."""
-        super().__init__(logical.PerRecord(self.batches.node, Step("flat_map", rows_of, "make rows")))
+        super().__init__(logical.PerRecord(self.batches.node, Step("stream", row_stream, "make rows")))
 
     @property
     def schema(self) -> Schema:

@@ -1,4 +1,7 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from mapfold.kernel.native import ByteSink
 
 # A row's faults.
 BAD_QUOTES: int  # A quote is never closed, or text follows the closing one.
@@ -44,3 +47,25 @@ def whole_rows_length(text: bytes, dialect: tuple[str, str, str, bool]) -> int:
 
 def gather(cells: Iterable[Sequence[str]], width: int) -> ScannedRows:
     """Rows that are already in fields, one for each line. One with no field is a blank line."""
+
+class RowSink(ByteSink):
+    """Writes rows of plain values as lines, and gives any other row to `encode`, which defines the bytes.
+
+    Args:
+        takes_sequences: A tuple or a list with a field for each column has them in order.
+        separator: One ASCII character.
+        suspect_starts: Text that starts with one of these characters may need a guard.
+        cell_text: Gives the text of a NaN, a date or a duration.
+    """
+
+    def __init__(
+        self,
+        write: Callable[[bytes], None],
+        batch_size: int,
+        encode: Callable[[Any], bytes],
+        columns: tuple[Any, ...],
+        takes_sequences: bool,
+        separator: str,
+        suspect_starts: str,
+        cell_text: Callable[[Any], str],
+    ) -> None: ...

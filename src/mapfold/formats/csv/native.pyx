@@ -1,14 +1,14 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
-"""The CSV scanner, and its fields as dictionaries or as Arrow's buffers. See native.pyi."""
+"""The CSV scanner, its fields as dictionaries or as Arrow's buffers, and the writing of rows. See native.pyi."""
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint8_t, uint32_t
 from libcpp.string cimport string
 
-from mapfold.kernel.headers cimport Heap, RowShape, Value
-from mapfold.kernel.native cimport LentBatch
+from mapfold.kernel.headers cimport Buffer, Heap, RowShape, Value, import_datetime
+from mapfold.kernel.native cimport ByteSink, LentBatch
 
 
 cdef extern from "rows.hpp" namespace "mapfold::csv":
@@ -61,6 +61,13 @@ cdef extern from "rows.hpp" namespace "mapfold::csv":
     Value unboxed_row(const RowShape&, size_t, const FieldTable&, size_t, Heap&) except +
 
 
+cdef extern from "writer.hpp" namespace "mapfold::csv":
+    cdef cppclass RowWriter:
+        void assign(object, bint, uint8_t, object, object)
+        bint append(Buffer&, object) except +
+
+
+import_datetime()
 BAD_QUOTES, WRONG_WIDTH, STRAY_QUOTES = <int>kBadQuotes, <int>kWrongWidth, <int>kStrayQuotes
 LF, CRLF, UNUSUAL, QUOTED = <int>kLf, <int>kCrLf, <int>kUnusual, <int>kQuoted
 MAX_TEXT = 2**31 - 1
@@ -223,3 +230,20 @@ def gather(cells, size_t width):
                 rows.table.add_field(View(encoded, len(encoded)))
             rows.table.add_row(row, width)
     return rows
+
+
+@cython.final
+cdef class RowSink(ByteSink):
+    cdef RowWriter writer
+    cdef tuple borrowed
+
+    def __init__(
+        self, write, batch_size, encode, tuple columns not None, bint takes_sequences, str separator not None,
+        str suspect_starts not None, cell_text,
+    ):
+        ByteSink.__init__(self, write, batch_size, encode)
+        self.borrowed = columns, suspect_starts, cell_text
+        self.writer.assign(columns, takes_sequences, ord(separator), suspect_starts, cell_text)
+
+    cdef int stage(self, record) except -1:
+        return 0 if self.writer.append(self.staged, record) else ByteSink.stage(self, record)

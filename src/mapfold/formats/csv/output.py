@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mapfold.formats import attempt
-from mapfold.formats.csv import formulas
+from mapfold.formats.csv import formulas, native
 from mapfold.formats.csv.grid_output import GridOutput
 from mapfold.formats.csv.input import check_separator
 from mapfold.formats.output import Create, LineFormat, OutputFormat, PartWriter
+from mapfold.kernel.native import Sink
 from mapfold.kernel.text_rules import field_text
 from mapfold.storage.commit.base import Part
 from mapfold.storage.names import GUARDS_V2, NO_GUARDS
@@ -69,6 +70,20 @@ class CsvOutput(GridOutput, LineFormat):
 
     def encode(self, record: Any) -> bytes:
         return self._line(self._fields(record))
+
+    def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:
+        if not (self._columns and self.separator.isascii() and type(self).encode is CsvOutput.encode):
+            return super().sink(write, batch_size)
+        return native.RowSink(
+            lambda lines: write([lines]),
+            batch_size,
+            self.encode,
+            tuple(self._columns),
+            self._is_numbered or not self._is_inferred,
+            self.separator,
+            "".join(formulas.FIRST_CHARACTERS) if self._guard else "",
+            cell_text,
+        )
 
     def _line(self, fields: Sequence[Any], is_header: bool = False) -> bytes:
         cells = []

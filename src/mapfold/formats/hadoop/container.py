@@ -7,7 +7,7 @@ before any sync point.
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import blake2b
 from typing import BinaryIO, NamedTuple
@@ -39,7 +39,7 @@ _BATCH_RECORDS = 1024
 _LARGEST_HEADER = 16 * MB
 _SYNC_INTERVAL, _BLOCK_SIZE = 102_400, 1_000_000  # Hadoop's.
 
-Columns = tuple[list[bytes], list[bytes]]  # Serialized keys, and their values.
+Columns = tuple[Sequence[bytes], Sequence[bytes]]  # Serialized keys, and their values.
 
 
 class ContainerHeader(NamedTuple):
@@ -162,7 +162,7 @@ class ContainerReader:
         if data:
             raise Corrupt("it ends in the middle of a record")
 
-    def _unpack_values(self, keys: list[bytes], packed: list[bytes]) -> Iterator[Columns]:
+    def _unpack_values(self, keys: Sequence[bytes], packed: Sequence[bytes]) -> Iterator[Columns]:
         values: list[bytes] = []
         start = size = 0
         for end, data in enumerate(packed, 1):

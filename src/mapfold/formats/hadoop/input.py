@@ -11,7 +11,8 @@ from mapfold.formats.base import Batch, Unreadable
 from mapfold.formats.files import InputFormat
 from mapfold.formats.hadoop.container import MAGIC, MAX_RECORD_SIZE, ContainerReader
 from mapfold.formats.hadoop.java_text import java_text
-from mapfold.formats.hadoop.writables import Opaque, Unsupported, Writable, parse_schema, writable_of_class
+from mapfold.formats.hadoop.native import scalar_pairs
+from mapfold.formats.hadoop.writables import Opaque, Scalar, Unsupported, Writable, parse_schema, writable_of_class
 from mapfold.storage.compression import Corrupt, codec_for
 from mapfold.storage.input_file import DAMAGE_ADVICE, InputFile
 from mapfold.storage.reader import open_input
@@ -20,7 +21,7 @@ from mapfold.support.redaction import quoted
 from mapfold.support.sizes import KB, parse_size
 
 Schema = str | Sequence[str | None] | None
-Decode = Callable[[list[bytes]], list[Any]]
+Decode = Callable[[Sequence[bytes]], list[Any]]
 
 _FORMS = ("python", "text", "raw")
 
@@ -62,11 +63,13 @@ class SequenceFileInput(InputFormat):
         with naming_errors(stream.name):
             reader = ContainerReader(stream, self.max_record_size)
             decode_keys, decode_values = self.decoders(reader)
+            scalars = self._scalars(reader)
             for keys, values in reader.read_range(start, end):
                 positions = range(position, position + len(keys))
                 position = positions.stop
                 try:
-                    records = list(zip(decode_keys(keys), decode_values(values), strict=True))
+                    lent = scalars and scalar_pairs(scalars[0].kind, keys, scalars[1].kind, values)
+                    records = lent or list(zip(decode_keys(keys), decode_values(values), strict=True))
                 except ValueError:
                     yield from _one_by_one(decode_keys, decode_values, keys, values, positions)
                 else:
@@ -86,6 +89,13 @@ class SequenceFileInput(InputFormat):
             decoders.append(list if form == "raw" else partial(_decode, field, writable, form == "text"))
         return decoders
 
+    def _scalars(self, reader: ContainerReader) -> tuple[Scalar, Scalar] | None:
+        """The Writables of the keys and of the values, if each holds one value that is wanted as it is."""
+        key = self._schema[0] or writable_of_class(reader.header.key_class)
+        value = self._schema[1] or writable_of_class(reader.header.value_class)
+        is_plain = self._forms == ("python", "python")
+        return (key, value) if is_plain and type(key) is Scalar and type(value) is Scalar else None
+
 
 def index_name(name: str) -> str | None:
     """The other half of a MapFile, if this could be its data."""
@@ -101,7 +111,7 @@ def _as_stored(file: InputFile) -> InputFile:
         return plain if stream.read(len(MAGIC)) == MAGIC else file
 
 
-def _decode(field: str, writable: Writable, as_text: bool, column: list[bytes]) -> list[Any]:
+def _decode(field: str, writable: Writable, as_text: bool, column: Sequence[bytes]) -> list[Any]:
     try:
         values = writable.read(column)
     except (UnicodeError, Unsupported) as error:
@@ -112,7 +122,7 @@ def _decode(field: str, writable: Writable, as_text: bool, column: list[bytes]) 
 
 
 def _one_by_one(
-    decode_keys: Decode, decode_values: Decode, keys: list[bytes], values: list[bytes], positions: range
+    decode_keys: Decode, decode_values: Decode, keys: Sequence[bytes], values: Sequence[bytes], positions: range
 ) -> Iterator[Batch | Unreadable]:
     for position, key, value in zip(positions, keys, values, strict=True):
         try:

@@ -9,15 +9,29 @@ cimport cython
 from cpython.bytes cimport PyBytes_GET_SIZE
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
+from libcpp.vector cimport vector
 
-from mapfold.kernel.headers cimport Buffer
-from mapfold.kernel.native cimport bytes_of, to_bytes
+from mapfold.kernel.headers cimport Buffer, Heap, Span, Value, kBytesKind, kTextKind
+from mapfold.kernel.native cimport LentBatch, bytes_of, to_bytes
 
 from operator import index as as_index
 
 cdef extern from "Python.h":
     object PyUnicode_DecodeUTF8(const char*, Py_ssize_t, const char*)
     const char* PyUnicode_AsUTF8AndSize(object, Py_ssize_t*) except NULL
+
+cdef extern from "mapfold/kernel/heap.hpp" namespace "mapfold::vm":
+    const size_t kLongest
+    Value none()
+    Value boolean(bint)
+    Value integer(int64_t)
+    Value real(double)
+
+cdef extern from "mapfold/kernel/utf8.hpp" namespace "mapfold::utf8":
+    cdef enum Verdict:
+        kInvalid, kAscii
+
+    Verdict check_utf8 "mapfold::utf8::check"(Span)
 
 cdef enum:
     SYNC_POINT_SIZE = 20
@@ -84,56 +98,171 @@ cdef inline int put_vlong(Buffer* out, int64_t value) except -1:
     return put_big_endian(out, magnitude, size)
 
 
-cdef object take_scalar(int kind, Cursor* cursor):
+cdef struct Scalar:
+    int64_t integer  # For text, whether it is known to be ASCII.
+    double real
+    Span span
+
+
+cdef inline int take_scalar(int kind, Cursor* cursor, Scalar* scalar) except -1:
     cdef int64_t size
     cdef uint32_t narrow_bits
     cdef uint64_t wide_bits
     cdef float narrow
-    cdef double wide
-    if kind == W_TEXT:
-        size = take_vlong(cursor)
-        return PyUnicode_DecodeUTF8(<const char*>take_span(cursor, size), size, NULL)
-    if kind == W_BYTES:
-        size = big_endian(take_span(cursor, 4), 4)
-        return to_bytes(take_span(cursor, size), size)
-    if kind == W_LONG:
-        return <int64_t>big_endian(take_span(cursor, 8), 8)
-    if kind == W_INT:
-        return <int32_t>big_endian(take_span(cursor, 4), 4)
-    if kind == W_SHORT:
-        return <int16_t>big_endian(take_span(cursor, 2), 2)
-    if kind == W_BYTE:
-        return <int8_t>take_span(cursor, 1)[0]
-    if kind == W_VINT or kind == W_VLONG:
-        return take_vlong(cursor)
-    if kind == W_BOOLEAN:
-        return take_span(cursor, 1)[0] != 0
-    if kind == W_DOUBLE:
+    if kind == W_TEXT or kind == W_BYTES:
+        size = take_vlong(cursor) if kind == W_TEXT else <int64_t>big_endian(take_span(cursor, 4), 4)
+        scalar.span, scalar.integer = Span(take_span(cursor, size), size), False
+    elif kind == W_LONG:
+        scalar.integer = <int64_t>big_endian(take_span(cursor, 8), 8)
+    elif kind == W_INT:
+        scalar.integer = <int32_t>big_endian(take_span(cursor, 4), 4)
+    elif kind == W_SHORT:
+        scalar.integer = <int16_t>big_endian(take_span(cursor, 2), 2)
+    elif kind == W_BYTE or kind == W_BOOLEAN:
+        scalar.integer = <int8_t>take_span(cursor, 1)[0]
+    elif kind == W_VINT or kind == W_VLONG:
+        scalar.integer = take_vlong(cursor)
+    elif kind == W_DOUBLE:
         wide_bits = big_endian(take_span(cursor, 8), 8)
-        memcpy(&wide, &wide_bits, 8)
-        return wide
-    if kind == W_FLOAT:
+        memcpy(&scalar.real, &wide_bits, 8)
+    elif kind == W_FLOAT:
         narrow_bits = big_endian(take_span(cursor, 4), 4)
         memcpy(&narrow, &narrow_bits, 4)
-        return narrow
-    return None
+        scalar.real = narrow
+    return 0
+
+
+cdef inline int take_whole(int kind, Span serialized, Scalar* scalar) except -1:
+    cdef Cursor cursor = Cursor(serialized.data, serialized.data + serialized.size)
+    take_scalar(kind, &cursor, scalar)
+    if cursor.at != cursor.end:
+        raise ValueError("bytes are left over")
+    return 0
+
+
+cdef object object_of(int kind, const Scalar* scalar):
+    if kind == W_TEXT:
+        return PyUnicode_DecodeUTF8(<const char*>scalar.span.data, scalar.span.size, NULL)
+    if kind == W_BYTES:
+        return to_bytes(scalar.span.data, scalar.span.size)
+    if kind == W_DOUBLE or kind == W_FLOAT:
+        return scalar.real
+    if kind == W_BOOLEAN:
+        return scalar.integer != 0
+    return None if kind == W_NULL else scalar.integer
+
+
+cdef inline Value unboxed(int kind, const Scalar* scalar, Heap* heap) except *:
+    """Absent for a NaN."""
+    if kind == W_TEXT or kind == W_BYTES:
+        return heap.copy(kTextKind if kind == W_TEXT else kBytesKind, scalar.span, scalar.integer)
+    if kind == W_DOUBLE or kind == W_FLOAT:
+        return real(scalar.real)
+    if kind == W_BOOLEAN:
+        return boolean(scalar.integer != 0)
+    return none() if kind == W_NULL else integer(scalar.integer)
 
 
 def read_scalar(int kind, bytes data not None, size_t offset):
     cdef Cursor cursor = cursor_at(data, offset)
-    value = take_scalar(kind, &cursor)
-    return value, cursor.at - bytes_of(data)
+    cdef Scalar scalar
+    take_scalar(kind, &cursor, &scalar)
+    return object_of(kind, &scalar), cursor.at - bytes_of(data)
 
 
-def read_scalars(int kind, list column not None):
+def read_scalars(int kind, column):
+    cdef Serialized serialized = as_serialized(column)
     cdef list values = []
-    cdef Cursor cursor
-    for data in column:
-        cursor = cursor_at(<bytes?>data, 0)
-        values.append(take_scalar(kind, &cursor))
-        if cursor.at != cursor.end:
-            raise ValueError("bytes are left over")
+    cdef Scalar scalar
+    for span in serialized.spans:
+        take_whole(kind, span, &scalar)
+        values.append(object_of(kind, &scalar))
     return values
+
+
+@cython.final
+cdef class Serialized(LentBatch):
+    """Serialized keys or values, which stay within the bytes that were read."""
+
+    cdef object owner
+    cdef vector[Span] spans
+
+    cdef int add(self, const uint8_t* data, size_t size) except -1:
+        self.spans.push_back(Span(data, size))
+        self.count += 1
+        return 0
+
+    cdef object record(self, Py_ssize_t place):
+        return to_bytes(self.spans[place].data, self.spans[place].size)
+
+    def part(self, size_t start, size_t count):
+        cdef Serialized some = serialized_in(self.owner)
+        cdef size_t place
+        for place in range(start, start + count):
+            some.add(self.spans[place].data, self.spans[place].size)
+        return some
+
+
+cdef Serialized serialized_in(owner):
+    cdef Serialized column = Serialized.__new__(Serialized)
+    column.owner = owner
+    return column
+
+
+cdef Serialized as_serialized(column):
+    if type(column) is Serialized:
+        return column
+    cdef Serialized made = serialized_in(tuple(column))
+    for data in made.owner:
+        made.add(bytes_of(<bytes?>data), len(data))
+    return made
+
+
+@cython.final
+cdef class ScalarPairs(LentBatch):
+    cdef tuple owners
+    cdef int key_kind, value_kind
+    cdef vector[Scalar] keys, values
+
+    cdef object record(self, Py_ssize_t place):
+        return object_of(self.key_kind, &self.keys[place]), object_of(self.value_kind, &self.values[place])
+
+    cdef bint unboxed_record(self, Py_ssize_t place, Heap* heap, Value* record) except -1:
+        cdef Value key = unboxed(self.key_kind, &self.keys[place], heap)
+        cdef Value value = unboxed(self.value_kind, &self.values[place], heap)
+        if key.head and value.head:
+            record[0] = heap.pair(key, value)
+        return key.head != 0 and value.head != 0
+
+    def part(self, size_t start, size_t count):
+        return [self.record(place) for place in range(start, start + count)]
+
+
+cdef bint take_all(int kind, Serialized column, vector[Scalar]& scalars) except -1:
+    cdef Scalar scalar = Scalar(0, 0, Span(NULL, 0))
+    cdef Verdict verdict
+    scalars.reserve(column.count)
+    for span in column.spans:
+        take_whole(kind, span, &scalar)
+        if scalar.span.size >= kLongest:
+            return False
+        if kind == W_TEXT:
+            verdict = check_utf8(scalar.span)
+            if verdict == kInvalid:
+                return False
+            scalar.integer = verdict == kAscii
+        scalars.push_back(scalar)
+    return True
+
+
+def scalar_pairs(int key_kind, keys, int value_kind, values):
+    cdef ScalarPairs pairs = ScalarPairs.__new__(ScalarPairs)
+    pairs.owners = keys, values = as_serialized(keys), as_serialized(values)
+    pairs.key_kind, pairs.value_kind, pairs.count = key_kind, value_kind, min(len(keys), len(values))
+    try:
+        return pairs if take_all(key_kind, keys, pairs.keys) and take_all(value_kind, values, pairs.values) else None
+    except ValueError:
+        return None
 
 
 @cython.final
@@ -199,7 +328,7 @@ cdef class ScalarWriter:
 
 def cut_records(bytes data not None, bytes sync_point not None, int64_t stop):
     cdef Cursor cursor = cursor_at(data, 0)
-    cdef list keys = [], values = []
+    cdef Serialized keys = serialized_in(data), values = serialized_in(data)
     cdef int64_t needed, size, key_size
     while True:
         needed = 8
@@ -214,8 +343,8 @@ def cut_records(bytes data not None, bytes sync_point not None, int64_t stop):
         if needed <= 0 or cursor.end - cursor.at < needed:
             break
         if size != -1:
-            keys.append(to_bytes(cursor.at + 8, key_size))
-            values.append(to_bytes(cursor.at + 8 + key_size, size - key_size))
+            keys.add(cursor.at + 8, key_size)
+            values.add(cursor.at + 8 + key_size, size - key_size)
         elif len(sync_point) != SYNC_POINT_SIZE or memcmp(cursor.at, bytes_of(sync_point), SYNC_POINT_SIZE):
             needed = -1
             break
@@ -233,12 +362,12 @@ cdef class BlockColumn:
         self.next_length, self.next_content = cursor_at(lengths, 0), cursor_at(contents, 0)
 
     def take(self, size_t count):
-        cdef list column = []
+        cdef Serialized column = serialized_in(self.contents)
         cdef int64_t size
         cdef size_t index
         for index in range(count):
             size = take_vlong(&self.next_length)
-            column.append(to_bytes(take_span(&self.next_content, size), size))
+            column.add(take_span(&self.next_content, size), size)
         return column
 
     def is_used_up(self):

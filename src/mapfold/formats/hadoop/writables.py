@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -33,7 +33,7 @@ class Writable(ABC):
     def write(self, value: Any) -> bytes:
         """Serializes a value. Raises TypeError, ValueError or OverflowError for one that the class cannot hold."""
 
-    def read(self, column: list[bytes]) -> list[Any]:
+    def read(self, column: Sequence[bytes]) -> list[Any]:
         values = []
         for data in column:
             value, end = self.take(data, 0)
@@ -50,11 +50,11 @@ class Unsupported(ValueError):
 class Scalar(Writable):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._kind = SCALAR_WRITABLES.index(name)
-        self._writer = ScalarWriter(self._kind)
+        self.kind = SCALAR_WRITABLES.index(name)
+        self._writer = ScalarWriter(self.kind)
 
     def take(self, data: bytes, offset: int, depth: int = 0) -> tuple[Any, int]:
-        return read_scalar(self._kind, data, offset)
+        return read_scalar(self.kind, data, offset)
 
     def write(self, value: Any) -> bytes:
         try:
@@ -62,8 +62,8 @@ class Scalar(Writable):
         except TypeError:
             return self._writer(built_in(value))
 
-    def read(self, column: list[bytes]) -> list[Any]:
-        return read_scalars(self._kind, column)
+    def read(self, column: Sequence[bytes]) -> list[Any]:
+        return read_scalars(self.kind, column)
 
 
 INT, LONG, VLONG, TEXT = map(Scalar, ("IntWritable", "LongWritable", "VLongWritable", "Text"))

@@ -19,6 +19,7 @@ from mapfold.support.sizes import KB
 
 if TYPE_CHECKING:
     from mapfold.formats.arrow import Array, DataType, RecordBatch
+    from mapfold.formats.arrow_rows.native import LentColumn
 
 _BATCH_BYTES = 256 * KB
 _FIRST_BATCH, _LARGEST_BATCH = 16, 2048
@@ -89,12 +90,14 @@ class ParquetInput(InputFormat):
         return fragment.constants({name: TextType(type or pa.string(), nulls=()) for name, type in self._types.items()})
 
     def _rows(self, batch: RecordBatch, position: int) -> Iterator[Batch | Unreadable]:
+        from mapfold.formats.arrow_rows.native import ArrowRows
+
         end, present = position + batch.num_rows, set(batch.schema.names)
         try:
-            columns = [
-                self._values(name, batch.column(name)) if name in present else [None] * batch.num_rows
+            columns = {
+                name: self._values(name, batch.column(name)) if name in present else [None] * batch.num_rows
                 for name in self._types
-            ]
+            }
         except RecordError as error:
             if batch.num_rows == 1:
                 yield Unreadable(position, "", str(error))
@@ -102,13 +105,11 @@ class ParquetInput(InputFormat):
             for index in range(batch.num_rows):
                 yield from self._rows(batch.slice(index, 1), position + index)
         else:
-            names = list(self._types)
-            rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-            yield Batch(rows, range(position, end), end)
+            yield Batch(ArrowRows(columns), range(position, end), end)
 
-    def _values(self, name: str, column: Array) -> list[Any]:
+    def _values(self, name: str, column: Array) -> LentColumn | list[Any]:
         from mapfold.formats.arrow import pa
-        from mapfold.formats.batches import python_values
+        from mapfold.formats.batches import column_values
         from mapfold.formats.schema.arrow import with_leaves
 
         is_finer = self.nanoseconds and "[ns" in str(column.type)  # As INT96 then is, unlike its type in the table.
@@ -118,7 +119,7 @@ class ParquetInput(InputFormat):
             for type in (own, wanted) if self.nanoseconds else (own,):
                 if type != column.type:
                     column = pa.concat_arrays([column]).cast(type)  # A slice of a list would cast the other rows too.
-            return python_values(name, column)
+            return column_values(name, column)
         except pa.ArrowInvalid:
             fault = f"is {own} in another file, which cannot hold this value; leave it out with columns="
         except RecordError:

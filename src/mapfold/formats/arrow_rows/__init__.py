@@ -1,0 +1,1 @@
+"""The rows of Arrow batches, lent from their buffers."""
