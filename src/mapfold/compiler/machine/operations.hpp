@@ -30,6 +30,7 @@
     FLOW(raise)         /* Stops with the exception that was thrown. */ \
     FLOW(suspend)       /* Stops with the record `a`, for a sink or a stream that takes only objects. */ \
     FLOW(emit_pair)     /* Stages the key `a` and the value `b`, in the order of `c`. */ \
+    FLOW(emit_pairs)    /* Runs ahead in a loop over the iterator at `a` that only emits its item `out` with `b`. */ \
     FLOW(stage_pair)    /* The same, but it is counted only by the `emit_staged` that follows. */ \
     FLOW(emit_staged)   /* In the partition `a`. */ \
     FLOW(check_key)     /* Raises what encoding the key `a` would. */ \
@@ -43,7 +44,8 @@
     VALUE(get_attribute, get_attribute) VALUE(set_attribute, set_attribute) VALUE(find_method, find_method) \
     VALUE(make_instance, make_instance) VALUE(swap_handled, swap_handled) \
     TEST(function, is_function) TEST(method, is_method) TEST(plain_class, is_plain_class) TEST(caught, is_caught_by) \
-    TEST(unbound, is_unbound) TEST(pair, is_pair) TEST(list, is_list) TEST(plain_iterable, is_plain_iterable) \
+    TEST(unbound, is_unbound) TEST(pair, is_pair) TEST(list, is_list) TEST(unboxed_list, is_unboxed_list) \
+    TEST(plain_iterable, is_plain_iterable) \
     \
     TEST(true, truth) VALUE(not, logical_not) TEST(is, identical) TEST(in, contains) TEST(not_in, lacks) \
     TEST(eq, equal) TEST(ne, unequal) TEST(lt, less) TEST(le, at_most) TEST(gt, greater) TEST(ge, at_least) \
