@@ -190,7 +190,7 @@ cdef extern from "mapfold/kernel/rows.hpp" namespace "mapfold::vm":
         void assign(object) except +
 
 
-cdef extern from "mapfold/kernel/utf8.hpp":
+cdef extern from "mapfold/kernel/utf8_validation.hpp":
     bint is_utf8 "mapfold::utf8::check"(Span)
     size_t finished_size "mapfold::utf8::finished_size"(Span)
 

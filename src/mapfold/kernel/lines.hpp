@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "heap.hpp"
-#include "utf8.hpp"
+#include "utf8_validation.hpp"
 
 namespace mapfold {
 namespace lines {

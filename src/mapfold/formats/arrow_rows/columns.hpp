@@ -6,7 +6,7 @@
 #include <string>
 
 #include "mapfold/kernel/rows.hpp"
-#include "mapfold/kernel/utf8.hpp"
+#include "mapfold/kernel/utf8_validation.hpp"
 
 namespace mapfold::arrow {
 

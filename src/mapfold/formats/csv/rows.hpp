@@ -2,7 +2,7 @@
 #pragma once
 
 #include "mapfold/kernel/rows.hpp"
-#include "mapfold/kernel/utf8.hpp"
+#include "mapfold/kernel/utf8_validation.hpp"
 #include "scanner.hpp"
 
 namespace mapfold::csv {

@@ -27,7 +27,7 @@ cdef extern from "mapfold/kernel/heap.hpp" namespace "mapfold::vm":
     Value integer(int64_t)
     Value real(double)
 
-cdef extern from "mapfold/kernel/utf8.hpp" namespace "mapfold::utf8":
+cdef extern from "mapfold/kernel/utf8_validation.hpp" namespace "mapfold::utf8":
     cdef enum Verdict:
         kInvalid, kAscii
 
