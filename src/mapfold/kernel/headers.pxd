@@ -117,24 +117,6 @@ cdef extern from "mapfold/kernel/objects.hpp" namespace "mapfold":
     void import_datetime() except +
 
 
-cdef extern from "mapfold/kernel/totals.hpp" namespace "mapfold":
-    cdef enum TotalKind:
-        kNoTotal, kCount, kSum
-
-    cdef cppclass Total:
-        TotalKind kind
-        int64_t number
-        bint is_empty
-        void reset()
-        bint add(const uint8_t*, uint32_t)
-        bint merge(const uint8_t*)
-        void append_accumulator(Buffer&) except +
-
-
-cdef extern from "mapfold/kernel/layouts.hpp":
-    void import_layouts "mapfold::layouts::import_tables"(object) except +
-
-
 cdef extern from "mapfold/kernel/keys.hpp":
     PyObject* other_key_rules "mapfold::keys::other_rules"
     const uint8_t kNoneKey "mapfold::keys::kNone"
@@ -165,6 +147,7 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
     cdef cppclass Value:
         uint64_t head, bits
         size_t size()
+        bint is_object()
         PyObject* borrowed "object"()
 
     cdef enum ValueKind "mapfold::vm::Kind":
@@ -174,9 +157,10 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
     cdef cppclass Heap:
         uint64_t epoch
         Value share(object) except +
+        Value tuple(Value, Value) except +
         void pin_batch(object) except +
         Value copy(ValueKind, Span, bint) except +
-        Value pair "tuple"(Value, Value) except +
+        void pin(PyObject*, size_t) except +
 
     Value unboxed_value "mapfold::vm::decode_value"(Heap&, const uint8_t*) except +
     Value take_unboxed "mapfold::vm::take_record"(Heap&, const uint8_t*&) except +
@@ -195,6 +179,26 @@ cdef extern from "mapfold/kernel/utf8_validation.hpp":
     size_t finished_size "mapfold::utf8::finished_size"(Span)
 
 
+cdef extern from "mapfold/kernel/totals.hpp" namespace "mapfold":
+    cdef enum TotalKind:
+        kNoTotal, kCount, kSum, kMean
+
+    cdef cppclass ExactSum:
+        bint add(double)
+
+    cdef cppclass Total:
+        TotalKind kind
+        bint is_empty
+        void reset()
+        bint add(const uint8_t*, uint32_t)
+        bint merge(const uint8_t*)
+        void append_accumulator(Buffer&) except +
+        Value result()
+        object boxed_result() except +
+
+    bint take_real(const uint8_t*&, double&)
+
+
 cdef extern from *:
     bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*)
     bint product_overflows "__builtin_mul_overflow"(int64_t, int64_t, int64_t*)
@@ -204,6 +208,7 @@ cdef extern from "mapfold/kernel/lines.hpp":
     cdef cppclass LineIndex "mapfold::lines::Index":
         bint assign(object) except +
         bint assign_bytes(Span, Span, bint) except +
+        size_t size()
         size_t count()
         Value view(size_t)
         object text(size_t) except +

@@ -231,7 +231,7 @@ cdef class ScalarPairs(LentBatch):
         cdef Value key = unboxed(self.key_kind, &self.keys[place], heap)
         cdef Value value = unboxed(self.value_kind, &self.values[place], heap)
         if key.head and value.head:
-            record[0] = heap.pair(key, value)
+            record[0] = heap.tuple(key, value)
         return key.head != 0 and value.head != 0
 
     def part(self, size_t start, size_t count):
