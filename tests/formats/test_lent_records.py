@@ -15,7 +15,21 @@ import mapfold as mf
 from mapfold.formats.arrow_rows.native import LentColumn
 from mapfold.formats.batches import column_values, rows_of
 
-TEXTS = ["", "a", "plain text", "Zoë", "日本語", "😀", "한국", "a,b", 'say "hi"', "two\nlines", "\t", "x" * 70, "é" * 300]
+TEXTS = [
+    "",
+    "a",
+    "plain text",
+    "Zoë",
+    "日本語",
+    "😀",
+    "한국",
+    "a,b",
+    'say "hi"',
+    "two\nlines",
+    "\t",
+    "x" * 70,
+    "é" * 300,
+]
 
 
 def opened(row):
@@ -77,7 +91,9 @@ def test_ragged_csv_rows_with_a_folders_column(tmp_path, as_rows):
 
 def test_csv_rows_with_surrogates(tmp_path, as_rows):
     (tmp_path / "a.csv").write_bytes(b"a,b\nx,y\n\xff,z\n")
-    as_rows(mf.read_csv(tmp_path / "a.csv", errors="surrogateescape"), [{"a": "x", "b": "y"}, {"a": "\udcff", "b": "z"}])
+    as_rows(
+        mf.read_csv(tmp_path / "a.csv", errors="surrogateescape"), [{"a": "x", "b": "y"}, {"a": "\udcff", "b": "z"}]
+    )
 
 
 @pytest.mark.parametrize("damage", [b"\xff", b"\xc3", b"\xed\xa0\x80", b"\xf0\x9f\x98"])
@@ -118,7 +134,12 @@ def edges(bits, is_signed):
     return [-(2 ** (bits - 1)), -1, 0, 2 ** (bits - 1) - 1] if is_signed else [0, 2**bits - 1]
 
 
-MOMENTS = [dt.datetime.min, dt.datetime(1969, 12, 31, 23, 59, 59), dt.datetime(2024, 2, 29, 12), dt.datetime(9999, 12, 31)]
+MOMENTS = [
+    dt.datetime.min,
+    dt.datetime(1969, 12, 31, 23, 59, 59),
+    dt.datetime(2024, 2, 29, 12),
+    dt.datetime(9999, 12, 31),
+]
 LENT = {
     pa.bool_(): [True, False],
     **{pa.type_for_alias(f"int{bits}"): edges(bits, True) for bits in (8, 16, 32, 64)},

@@ -1,8 +1,10 @@
 """The fast paths for CSV agree with the general ones."""
 
+import copy
 import csv
 import datetime as dt
 import io
+import pickle
 import random
 from decimal import Decimal
 
@@ -74,7 +76,7 @@ def outcome(function, *arguments):
 
 @pytest.mark.parametrize("separator", [",", "\t", "|", ".", "T", "§"])
 @pytest.mark.parametrize("names", [["a"], ["a", "b", "c"], ["column1", "column2"]])
-def test_the_sink_writes_what_encode_does(separator, names):
+def test_plain_rows_are_written_as_any_others(separator, names):
     generator, written = random.Random(4), []
 
     def through(sink, record):
@@ -83,7 +85,9 @@ def test_the_sink_writes_what_encode_does(separator, names):
 
     declared, inferred = CsvOutput(names, separator), CsvOutput(None, separator).with_columns(names)
     for format in declared, declared.in_folder(), inferred, CsvOutput(names, separator, guard_formulas=False):
-        sink = format.sink(written.extend, 1)
+        sink, general = pickle.loads(pickle.dumps(format)).sink(written.extend, 1), copy.copy(format)
+        general._plain = None
         for _ in range(300):
             record = random_record(generator, names)
-            assert outcome(through, sink, record) == outcome(format.encode, record), record
+            expected = outcome(general.encode, record)
+            assert outcome(through, sink, record) == outcome(format.encode, record) == expected, record

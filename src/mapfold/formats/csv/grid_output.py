@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 from mapfold.formats.output import OutputFormat
@@ -22,7 +23,9 @@ class GridOutput(OutputFormat):
     takes_any_column = True
     _columns: dict[Any, None] | None = None
     _is_inferred = False
-    _is_numbered = False  # The columns are just column1, column2 and so on.
+    _is_in_order = (
+        True  # Unnamed fields fill the columns in order, which are declared or just column1, column2 and so on.
+    )
 
     def survey(self) -> _Columns | None:
         return _Columns(self) if self._columns is None else None
@@ -36,7 +39,7 @@ class GridOutput(OutputFormat):
         format = copy.copy(self)
         format._set_columns(names)
         format._is_inferred = True
-        format._is_numbered = list(names) == list(_by_name(tuple(names)))
+        format._is_in_order = list(names) == list(_by_name(tuple(names)))
         return format
 
     def _declare(self, schema: Sequence[str] | Schema | None) -> None:
@@ -53,7 +56,7 @@ class GridOutput(OutputFormat):
         """One value for each column."""
         columns = self._columns or {}
         if type(record) is not dict:
-            if type(record) is tuple and self._is_numbered and len(record) == len(columns):
+            if type(record) is tuple and self._is_in_order and len(record) == len(columns):
                 return record
             named = _by_name(record) if self._is_inferred else named_fields(record)
             if named is None:
@@ -75,7 +78,8 @@ class _Columns:
         return {}
 
     def add(self, names: dict[Any, None], record: Any, /) -> dict[Any, None]:
-        named = record if type(record) is dict else _by_name(record)
+        kind = type(record)
+        named = record if kind is dict else _numbered(len(record)) if kind is tuple else _by_name(record)
         return names if named.keys() <= names.keys() else self.merge(names, dict.fromkeys(named))
 
     def merge(self, earlier: dict[Any, None], later: dict[Any, None], /) -> dict[Any, None]:
@@ -86,6 +90,11 @@ class _Columns:
 
     def finish(self, names: dict[Any, None], /) -> OutputFormat:
         return self._format.with_columns(names)
+
+
+@lru_cache(16)
+def _numbered(count: int) -> dict[Any, Any]:
+    return fields_of((None,) * count)
 
 
 def _by_name(record: Any) -> dict[Any, Any]:

@@ -48,24 +48,29 @@ def whole_rows_length(text: bytes, dialect: tuple[str, str, str, bool]) -> int:
 def gather(cells: Iterable[Sequence[str]], width: int) -> ScannedRows:
     """Rows that are already in fields, one for each line. One with no field is a blank line."""
 
-class RowSink(ByteSink):
-    """Writes rows of plain values as lines, and gives any other row to `encode`, which defines the bytes.
+class PlainRows:
+    """Writes rows of plain values as CsvOutput does, and declines any row that could fail or need a guard.
 
     Args:
-        takes_sequences: A tuple or a list with a field for each column has them in order.
         separator: One ASCII character.
         suspect_starts: Text that starts with one of these characters may need a guard.
         cell_text: Gives the text of a NaN, a date or a duration.
     """
 
     def __init__(
+        self, columns: tuple[Any, ...], separator: str, suspect_starts: str, cell_text: Callable[[Any], str]
+    ) -> None: ...
+    def line(self, record: Any, takes_sequences: bool) -> bytes | None:
+        """With `takes_sequences`, a tuple or a list with a field for each column has them in order."""
+
+class RowSink(ByteSink):
+    """Writes plain rows straight to its buffer, and gives the others to `encode`."""
+
+    def __init__(
         self,
         write: Callable[[bytes], None],
         batch_size: int,
         encode: Callable[[Any], bytes],
-        columns: tuple[Any, ...],
+        plain: PlainRows,
         takes_sequences: bool,
-        separator: str,
-        suspect_starts: str,
-        cell_text: Callable[[Any], str],
     ) -> None: ...

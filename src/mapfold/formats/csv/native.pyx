@@ -8,7 +8,7 @@ from libc.stdint cimport uint8_t, uint32_t
 from libcpp.string cimport string
 
 from mapfold.kernel.headers cimport Buffer, Heap, RowShape, Value, import_datetime
-from mapfold.kernel.native cimport ByteSink, LentBatch
+from mapfold.kernel.native cimport ByteSink, LentBatch, to_bytes
 
 
 cdef extern from "rows.hpp" namespace "mapfold::csv":
@@ -63,8 +63,8 @@ cdef extern from "rows.hpp" namespace "mapfold::csv":
 
 cdef extern from "writer.hpp" namespace "mapfold::csv":
     cdef cppclass RowWriter:
-        void assign(object, bint, uint8_t, object, object)
-        bint append(Buffer&, object) except +
+        void assign(object, uint8_t, object, object)
+        bint append(Buffer&, object, bint) except +
 
 
 import_datetime()
@@ -233,17 +233,32 @@ def gather(cells, size_t width):
 
 
 @cython.final
-cdef class RowSink(ByteSink):
+cdef class PlainRows:
     cdef RowWriter writer
-    cdef tuple borrowed
+    cdef tuple arguments  # The writer borrows them.
 
-    def __init__(
-        self, write, batch_size, encode, tuple columns not None, bint takes_sequences, str separator not None,
-        str suspect_starts not None, cell_text,
-    ):
+    def __cinit__(self, tuple columns not None, str separator not None, str suspect_starts not None, cell_text):
+        self.arguments = columns, separator, suspect_starts, cell_text
+        self.writer.assign(columns, ord(separator), suspect_starts, cell_text)
+
+    def __reduce__(self):
+        return PlainRows, self.arguments
+
+    def line(self, record, bint takes_sequences):
+        cdef Buffer out
+        return to_bytes(out.data, out.size) if self.writer.append(out, record, takes_sequences) else None
+
+
+@cython.final
+cdef class RowSink(ByteSink):
+    cdef PlainRows plain
+    cdef bint takes_sequences
+
+    def __init__(self, write, batch_size, encode, PlainRows plain not None, bint takes_sequences):
         ByteSink.__init__(self, write, batch_size, encode)
-        self.borrowed = columns, suspect_starts, cell_text
-        self.writer.assign(columns, takes_sequences, ord(separator), suspect_starts, cell_text)
+        self.plain, self.takes_sequences = plain, takes_sequences
 
     cdef int stage(self, record) except -1:
-        return 0 if self.writer.append(self.staged, record) else ByteSink.stage(self, record)
+        if not self.plain.writer.append(self.staged, record, self.takes_sequences):
+            ByteSink.stage(self, record)
+        return 0

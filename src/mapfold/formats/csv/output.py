@@ -24,6 +24,7 @@ class CsvOutput(GridOutput, LineFormat):
     suffix = ".csv"
     usual_separator = ","
     empty_parts_mislead = True
+    _plain: native.PlainRows | None = None
 
     def __init__(
         self,
@@ -49,6 +50,12 @@ class CsvOutput(GridOutput, LineFormat):
     def _set_columns(self, names: Iterable[Any]) -> None:
         super()._set_columns(names)
         self.header = self._line(list(self._columns), is_header=True) if self._columns and self._has_header else b""
+        suspect_starts = "".join(sorted(formulas.FIRST_CHARACTERS)) if self._guard else ""
+        self._plain = (
+            native.PlainRows(tuple(self._columns), self.separator, suspect_starts, cell_text)
+            if self._columns and self.separator.isascii()
+            else None
+        )
 
     def in_folder(self) -> OutputFormat:
         format = copy.copy(self)
@@ -69,21 +76,12 @@ class CsvOutput(GridOutput, LineFormat):
         return [self._marker] if self._marker and part.summary else []
 
     def encode(self, record: Any) -> bytes:
-        return self._line(self._fields(record))
+        return (self._plain and self._plain.line(record, self._is_in_order)) or self._line(self._fields(record))
 
     def sink(self, write: Callable[[list[Any]], None], batch_size: int) -> Sink:
-        if not (self._columns and self.separator.isascii() and type(self).encode is CsvOutput.encode):
+        if not self._plain or type(self).encode is not CsvOutput.encode:
             return super().sink(write, batch_size)
-        return native.RowSink(
-            lambda lines: write([lines]),
-            batch_size,
-            self.encode,
-            tuple(self._columns),
-            self._is_numbered or not self._is_inferred,
-            self.separator,
-            "".join(formulas.FIRST_CHARACTERS) if self._guard else "",
-            cell_text,
-        )
+        return native.RowSink(lambda lines: write([lines]), batch_size, self.encode, self._plain, self._is_in_order)
 
     def _line(self, fields: Sequence[Any], is_header: bool = False) -> bytes:
         cells = []

@@ -8,9 +8,8 @@ namespace mapfold::csv {
 class RowWriter {
    public:
     // The objects are borrowed: a tuple of names; the characters that start any text to be guarded; and `cell_text`.
-    void assign(PyObject* columns, bool takes_sequences, uint8_t separator, PyObject* suspect_starts, PyObject* cell_text) {
+    void assign(PyObject* columns, uint8_t separator, PyObject* suspect_starts, PyObject* cell_text) {
         columns_ = columns;
-        takes_sequences_ = takes_sequences;
         separator_ = separator;
         suspect_starts_ = suspect_starts;
         cell_text_ = cell_text;
@@ -20,17 +19,25 @@ class RowWriter {
         for (Py_UCS4 first = 0; first < 128; ++first) is_suspect_start_[first] = is_among_suspects(first);
     }
 
-    // Returns false, or throws, having written nothing.
-    bool append(Buffer& out, PyObject* record) {
-        line_.size = 0;
-        if (!append_cells(record)) return false;
-        line_.data[line_.size - 1] = '\n';
-        out.append(line_.data, line_.size);
-        return true;
+    // Returns false, or throws, having written nothing. With `takes_sequences`, a tuple or a list is in column order.
+    bool append(Buffer& out, PyObject* record, bool takes_sequences) const {
+        const size_t start = out.size;
+        try {
+            // A row of empty cells is declined too, since it is quoted.
+            if (append_cells(out, record, takes_sequences) && out.size - start > size_t(PyTuple_GET_SIZE(columns_))) {
+                out.data[out.size - 1] = '\n';
+                return true;
+            }
+        } catch (...) {
+            out.size = start;
+            throw;
+        }
+        out.size = start;
+        return false;
     }
 
    private:
-    bool append_cells(PyObject* record) {
+    bool append_cells(Buffer& out, PyObject* record, bool takes_sequences) const {
         const Py_ssize_t width = PyTuple_GET_SIZE(columns_);
         if (PyDict_CheckExact(record)) {
             Py_ssize_t found = 0;
@@ -38,44 +45,44 @@ class RowWriter {
                 PyObject* field = PyDict_GetItemWithError(record, PyTuple_GET_ITEM(columns_, place));
                 if (!field && PyErr_Occurred()) throw PythonError();
                 found += field != nullptr;
-                if (!append_cell(field ? field : Py_None)) return false;
+                if (!append_cell(out, field ? field : Py_None)) return false;
             }
             if (found != PyDict_GET_SIZE(record)) return false;
         } else {
-            if (!takes_sequences_ || !(PyTuple_CheckExact(record) || PyList_CheckExact(record))) return false;
+            if (!takes_sequences || !(PyTuple_CheckExact(record) || PyList_CheckExact(record))) return false;
             for (Py_ssize_t place = 0; place < width; ++place) {
                 // The size is read each time, since `cell_text` lets other threads run.
-                if (Py_SIZE(record) != width || !append_cell(PySequence_Fast_GET_ITEM(record, place))) return false;
+                if (Py_SIZE(record) != width || !append_cell(out, PySequence_Fast_GET_ITEM(record, place))) return false;
             }
         }
-        return line_.size > size_t(width);  // A row of empty cells is quoted.
-    }
-
-    // The separator follows it.
-    MAPFOLD_INLINE bool append_cell(PyObject* field) {
-        const size_t start = line_.size;
-        const bool is_alone = PyTuple_GET_SIZE(columns_) == 1 && !PyLong_CheckExact(field);
-        if (PyUnicode_CheckExact(field)) {
-            if (!append_text(field)) return false;
-        } else if (PyLong_CheckExact(field)) {
-            int64_t number;
-            if (!read_integer(field, number)) return false;
-            lines::append_integer(line_, number);
-        } else if (PyFloat_CheckExact(field) && !std::isnan(PyFloat_AS_DOUBLE(field))) {
-            lines::append_float(line_, PyFloat_AS_DOUBLE(field));
-        } else if (PyBool_Check(field)) {
-            field == Py_True ? line_.append("True", 4) : line_.append("False", 5);
-        } else if (field != Py_None) {
-            // The text of these depends on no user's code, so it does not matter if the row is then declined.
-            if (PyBytes_CheckExact(field) || !vm::is_inert(field)) return false;
-            if (!append_text(Owned(PyObject_CallOneArg(cell_text_, Owned(Py_NewRef(field)).get())).get())) return false;
-        }
-        if (is_alone || needs_quotes({line_.data + start, line_.size - start})) quote_from(start);
-        line_.push(separator_);
         return true;
     }
 
-    MAPFOLD_INLINE bool append_text(PyObject* text) {
+    // The separator follows it.
+    MAPFOLD_INLINE bool append_cell(Buffer& out, PyObject* field) const {
+        const size_t start = out.size;
+        const bool is_alone = PyTuple_GET_SIZE(columns_) == 1 && !PyLong_CheckExact(field);
+        if (PyUnicode_CheckExact(field)) {
+            if (!append_text(out, field)) return false;
+        } else if (PyLong_CheckExact(field)) {
+            int64_t number;
+            if (!read_integer(field, number)) return false;
+            lines::append_integer(out, number);
+        } else if (PyFloat_CheckExact(field) && !std::isnan(PyFloat_AS_DOUBLE(field))) {
+            lines::append_float(out, PyFloat_AS_DOUBLE(field));
+        } else if (PyBool_Check(field)) {
+            field == Py_True ? out.append("True", 4) : out.append("False", 5);
+        } else if (field != Py_None) {
+            // The text of these depends on no user's code, so it does not matter if the row is then declined.
+            if (PyBytes_CheckExact(field) || !vm::is_inert(field)) return false;
+            if (!append_text(out, Owned(PyObject_CallOneArg(cell_text_, Owned(Py_NewRef(field)).get())).get())) return false;
+        }
+        if (is_alone || needs_quotes({out.data + start, out.size - start})) quote_from(out, start);
+        out.push(separator_);
+        return true;
+    }
+
+    MAPFOLD_INLINE bool append_text(Buffer& out, PyObject* text) const {
         Py_ssize_t size;
         const char* utf8 = PyUnicode_AsUTF8AndSize(text, &size);
         if (MAPFOLD_RARELY(!utf8)) return PyErr_Clear(), false;
@@ -85,7 +92,7 @@ class RowWriter {
             const auto is_in_number = [](char c) { return (c >= '0' && c <= '9') || c == '.' || c == ','; };
             if ((first != '-' && first != '+') || !std::all_of(utf8 + 1, utf8 + size, is_in_number)) return false;
         }
-        line_.append(utf8, size_t(size));
+        out.append(utf8, size_t(size));
         return true;
     }
 
@@ -98,19 +105,17 @@ class RowWriter {
     }
 
     // Works from the end, so that the cell can grow where it stands.
-    void quote_from(size_t start) {
-        const size_t added = 2 + size_t(std::count(line_.data + start, line_.data + line_.size, '"'));
-        const uint8_t* from = line_.room(added);
-        uint8_t* to = line_.data + (line_.size += added);
-        for (*--to = '"'; from > line_.data + start;) {
+    static void quote_from(Buffer& out, size_t start) {
+        const size_t added = 2 + size_t(std::count(out.data + start, out.data + out.size, '"'));
+        const uint8_t* from = out.room(added);
+        uint8_t* to = out.data + (out.size += added);
+        for (*--to = '"'; from > out.data + start;) {
             if ((*--to = *--from) == '"') *--to = '"';
         }
         *--to = '"';
     }
 
-    Buffer line_;
     PyObject *columns_ = nullptr, *suspect_starts_ = nullptr, *cell_text_ = nullptr;
-    bool takes_sequences_ = false;
     uint8_t separator_ = 0;
     bool is_special_[256] = {}, is_suspect_start_[128] = {};
 };

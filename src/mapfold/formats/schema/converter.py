@@ -9,7 +9,7 @@ from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperatio
 from functools import cache, partial
 from typing import Any
 
-from mapfold.formats.schema.native import Shortcut, convert_fields
+from mapfold.formats.schema.native import Shortcut, convert_fields, convert_in_order
 from mapfold.formats.schema.types import FLOAT_INTEGERS, NESTED, Type, child_path
 from mapfold.formats.schema.values import KINDS, bad_value, check_text, check_time, decimal_digits, fields_of, plain
 from mapfold.kernel.misuse import preview, type_name
@@ -30,8 +30,12 @@ class RowConverter:
         self.row = row
         self._positions = list(row.children) if positional else None
         self._columns = _field_converters(row, "")
+        is_in_order = positional or list(row.children) == list(fields_of(tuple(row.children)))
+        self._tuple_length = len(row.children) if is_in_order else None  # Of the tuples that need no names.
 
     def __call__(self, record: Any) -> tuple[Any, ...]:
+        if type(record) is tuple and len(record) == self._tuple_length:
+            return convert_in_order(self._columns, record)
         return _convert_fields(
             self._columns, record if type(record) is dict else fields_of(record, self._positions), ""
         )

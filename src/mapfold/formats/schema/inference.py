@@ -52,10 +52,12 @@ class SchemaInference(Generic[R]):
         return self._declared
 
     def add(self, row: Type, record: Any) -> Type:
-        fields = dict(zip(row.children, self._check(record), strict=True)) if self._check else fields_of(record)
         screen = self._screen
         if screen.column is not row:
             screen = self._screen = Screen(row)
+        if type(record) is tuple and not self._check and screen.holds_numbered(record):
+            return row
+        fields = dict(zip(row.children, self._check(record), strict=True)) if self._check else fields_of(record)
         if fields and screen.holds(fields):
             return row
         wider = _widen_fields(row, fields, "", 0, record)

@@ -11,7 +11,7 @@ import datetime as dt
 from decimal import Decimal
 
 from mapfold.formats.schema.types import FLOAT_INTEGERS, INT64, MAX_DEPTH
-from mapfold.formats.schema.values import KINDS, decimal_digits
+from mapfold.formats.schema.values import KINDS, decimal_digits, fields_of
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object)
@@ -53,6 +53,7 @@ cdef class Screen:
     cdef Bounds integers
     cdef bint is_fixed
     cdef int depth
+    cdef list numbered  # The children for the latest length of tuple.
     cdef dict children  # Made on first use, since a wide type may be replaced before most of them are needed.
 
     def __init__(self, column, int depth=0):
@@ -91,6 +92,17 @@ cdef class Screen:
             if child is None or not child.holds(value):
                 return False
         return True
+
+    def holds_numbered(self, tuple fields not None):
+        cdef Screen child
+        cdef Py_ssize_t place
+        if self.numbered is None or len(self.numbered) != len(fields):
+            self.numbered = [self.child(name) for name in fields_of(fields)]
+        for place in range(len(fields)):
+            child = self.numbered[place]
+            if child is None or not child.holds(fields[place]):
+                return False
+        return self.python_type is dict and len(fields) > 0
 
     cdef bint holds_items(self, list items) except -1:
         cdef Screen child = self.child("item")
@@ -133,15 +145,22 @@ cdef class Shortcut:
 
 
 def convert_fields(dict converters not None, fields):
-    cdef Py_ssize_t place = 0, found = 0
+    cdef Py_ssize_t found = 0
     cdef PyObject* field
     cdef list values = []
     for name in converters:
         field = PyDict_GetItemWithError(fields, name)
         found += field != NULL
         values.append(<object>field if field else None)
-    if found < len(fields):
-        return None
+    return None if found < len(fields) else converted(converters, values)
+
+
+def convert_in_order(dict converters not None, tuple fields not None):
+    return converted(converters, list(fields))
+
+
+cdef tuple converted(dict converters, list values):
+    cdef Py_ssize_t place = 0
     for convert in converters.values():
         value = values[place]
         values[place] = (<Shortcut>convert).apply(value) if type(convert) is Shortcut else convert(value)
