@@ -159,7 +159,7 @@ def test_columns_are_chosen_by_their_exact_names(tmp_path):
 def test_nanoseconds_are_never_cut_off(tmp_path):
     pq.write_table(pa.table({"t": pa.array([[1000], [1001]], pa.list_(pa.timestamp("ns")))}), tmp_path / "a.parquet")
     first, second = batches(tmp_path)
-    assert first.records == [{"t": [dt.datetime(1970, 1, 1, microsecond=1)]}]
+    assert list(first.records) == [{"t": [dt.datetime(1970, 1, 1, microsecond=1)]}]
     assert type(first.records[0]["t"][0]) is dt.datetime
     assert second.position == 1
     with pytest.raises(mf.JobError, match=r"(?s)a\.parquet, row 2.*nanoseconds=True"):
