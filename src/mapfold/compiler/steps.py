@@ -11,7 +11,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from mapfold.compiler.code import (
@@ -35,7 +35,7 @@ from mapfold.compiler.links import Link
 from mapfold.kernel import misuse, native
 from mapfold.support.compilation import Compilation
 
-_OWN_MODULES = ("mapfold.api.", "mapfold.plan.", "mapfold.runtime.", "mapfold.tables.", "mapfold.formats.")
+_OWN_MODULES = tuple(f"mapfold.{name}." for name in ("adapters", "api", "formats", "plan", "runtime", "tables"))
 _NOWHERE = ast.Pass(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
 
 
@@ -63,17 +63,24 @@ class CompiledSteps(NamedTuple):
         ]
 
 
-def name_of(function: Any) -> str | None:
-    """What the user knows the function as. None if it is one of mapfold's own, and they gave none."""
+def _unwrapped(function: Any) -> Any:
+    """The user's function within one of mapfold's own, or None."""
     while True:
         owner = getattr(function, "__self__", None)
         if not str(getattr(function.func if type(function) is partial else function, "__module__", "")).startswith(
             _OWN_MODULES
         ):
-            break
+            return function
         parts = function.args if type(function) is partial else getattr(owner or function, "__dict__", {}).values()
         if (function := next((each for each in parts if callable(each) or hasattr(each, "merge")), None)) is None:
             return None
+
+
+def name_of(function: Any) -> str | None:
+    """What the user knows the function as. None if it is one of mapfold's own, and they gave none."""
+    # The planner adds `iter` only to keep some steps apart.
+    if (function := _unwrapped(function)) is None or function is iter:
+        return None
     if type(function) is FunctionType and function.__name__ == "<lambda>":
         return f"the lambda at {_shown(Line(function.__code__.co_filename, function.__code__.co_firstlineno))}"
     return misuse.function_name(function.func if type(function) is partial else function)
@@ -131,10 +138,14 @@ class _Writer:
 
     def sink_consumer(self, sink: native.Sink) -> Consumer | None:
         emit = self._builder.emit
+        if sink.takes_unboxed:
+            return lambda record: emit("emit_unboxed", record)
         if type(sink) is native.Sink:
             return lambda record: emit("emit_nothing")
         if type(sink) is native.LineSink:
             return lambda record: emit("emit_line", record)
+        if type(sink) is native.JsonSink:
+            return partial(self._json_line, sink.prepare)
         if type(sink) is native.ValueSink and sink.prepare is None:
             return lambda record: emit("emit_value", record)
         if type(sink) is native.KeptSink:
@@ -199,6 +210,10 @@ class _Writer:
         builder.owner = outer
         if target and target.body.is_generator:
             builder.owner = self._place_of(link.function)
+            wrapped, builder.refusal = _unwrapped(link.function), None
+            calls.body_of(builder, wrapped.__func__ if type(wrapped) is MethodType else wrapped)
+            if builder.refusal:  # Only mapfold's own generator around it is compiled.
+                self._refusals[builder.owner] = builder.refusal
             returned = loops.generator_of(builder, target, None)(rest)
             builder.owner = outer
         else:
@@ -266,6 +281,10 @@ class _Writer:
             chosen = builder.whole(self._call(encoder.partitioner, [key, count]))
             python = Python(native.checked_partition, [chosen, key, count])
             builder.emit("emit_staged", chosen, number=encoder.partitions, python=python)
+
+    def _json_line(self, prepare: Any, record: Operand) -> None:
+        line = self._builder.compute("json_line", None, "return _1(_0)[:-1]", record, Constant(prepare))
+        self._builder.emit("emit_line", line)
 
     def _ordered(self, key: Callable[[Any], Any] | None, record: Operand) -> None:
         record = (

@@ -161,6 +161,7 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
         void pin_batch(object) except +
         Value copy(ValueKind, Span, bint) except +
         void pin(PyObject*, size_t) except +
+        void clear()
 
     Value unboxed_value "mapfold::vm::decode_value"(Heap&, const uint8_t*) except +
     Value take_unboxed "mapfold::vm::take_record"(Heap&, const uint8_t*&) except +

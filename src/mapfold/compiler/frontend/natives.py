@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from mapfold.compiler import native
+from mapfold.compiler import csv_rows, native
+from mapfold.compiler.frontend import libraries
 from mapfold.kernel.native import add_count
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class Native(NamedTuple):
     keywords: tuple[str, ...] = ()
     in_registers: int = 3  # How many go in a, b and c. The rest are its operands.
     number: int = 0
+    are_keywords_only: bool = False
 
     def arranged(self, positional: Sequence[T], named: Mapping[str, T], missing: T) -> list[T] | None:
         """The arguments in their places, or None if they do not fit."""
@@ -34,6 +36,8 @@ class Native(NamedTuple):
         if not self.least <= len(positional) <= self.most or not named.keys() <= set(
             self.keywords[max(0, len(positional) - first) :]
         ):
+            return None
+        if self.are_keywords_only and len(positional) > first:
             return None
         if not named:
             return list(positional)
@@ -50,7 +54,10 @@ def _each(names: str, least: int, most: int) -> dict[str, Native]:
     return {name: Native(name, least, most) for name in names.split()}
 
 
-_OF_MATH = "sqrt exp log2 log10 log1p fabs sin cos tan asin acos atan tanh floor ceil trunc radians degrees isnan isinf isfinite"
+_OF_MATH = (
+    "sqrt exp log2 log10 log1p fabs sin cos tan asin acos atan tanh "
+    "floor ceil trunc radians degrees isnan isinf isfinite"
+)
 _FUNCTIONS: dict[Any, Native] = {
     **{function: Native(function.__name__, 1, 1) for function in (len, int, float, bool, abs, ord, chr, type, tuple)},
     **{function: Native(function.__name__, 0, 1) for function in (list, dict)},
@@ -67,6 +74,7 @@ _FUNCTIONS: dict[Any, Native] = {
     math.pow: Native("math_pow", 2, 2),
     Counter: Native("counter", 0, 0, number=_COUNTER_FLAVOR),
     defaultdict: Native("defaultdict", 1, 1),
+    csv_rows.read_row: Native("read_csv_row", 6, 6),
     add_count: Native("add_count", 3, 3),
     **{getattr(re, name): Native(name, 2, 3, ("flags",), 2, 1) for name in ("match", "fullmatch", "search", "findall")},
     re.split: Native("pattern_split", 2, 2, number=1),
@@ -84,7 +92,8 @@ _METHODS: dict[str, Native] = {
     **_each("get setdefault find fromkeys", 2, 3),
     "pop": Native("pop", 1, 3),
     **_each("replace insert strptime", 3, 3),
-    **{name: Native(name, 1, 3, ("sep", "maxsplit")) for name in ("split", "rsplit")},
+    "rsplit": Native("rsplit", 1, 3, ("sep", "maxsplit")),
+    "split": Native("split", 1, 3, ("maxsplit",)),  # A pattern's has no `sep`.
     **{name: Native(name, 1, 2, ("encoding",)) for name in ("encode", "decode")},
     **dict.fromkeys(
         ["date", "weekday", "isoweekday", "toordinal", "total_seconds", "timestamp"], Native("inert_method", 1, 1)
@@ -102,11 +111,16 @@ def of_function(function: Any) -> Native | None:
     if decimal and function is decimal.Decimal:
         native.know_decimal(function)
         return Native("decimal", 1, 1)
+    if libraries.is_json_loads(function):
+        return Native("json_loads", 1, 1)
+    if libraries.is_json_dumps(function):
+        keywords = ("ensure_ascii", "sort_keys", "separators", "default")
+        return Native("json_dumps", 1, 5, keywords, in_registers=1, are_keywords_only=True)
     return _BY_IDENTITY.get(id(function))
 
 
-def of_method(name: str, likely_type: Any) -> Native | None:
-    return Native("pattern_split", 2, 2) if name == "split" and likely_type is re.Pattern else _METHODS.get(name)
+def of_method(name: str) -> Native | None:
+    return _METHODS.get(name)
 
 
 @cache
