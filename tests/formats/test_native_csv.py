@@ -10,6 +10,7 @@ from decimal import Decimal
 
 import pytest
 
+import mapfold as mf
 from mapfold.formats.csv import native
 from mapfold.formats.csv.layout import CsvDialect
 from mapfold.formats.csv.output import CsvOutput
@@ -91,3 +92,21 @@ def test_plain_rows_are_written_as_any_others(separator, names):
             record = random_record(generator, names)
             expected = outcome(general.encode, record)
             assert outcome(through, sink, record) == outcome(format.encode, record) == expected, record
+
+
+@pytest.mark.parametrize("names", [["a"], ["a", "größe", "c"], list("abcdefghijk")])
+def test_compiled_records_are_written_as_objects_are(tmp_path, make_engine, names):
+    generator, format = random.Random(5), CsvOutput(names).in_folder()
+    format._plain = None
+    made = [random_record(generator, names) for _ in range(1500)]
+    good = [record for record in made if isinstance(outcome(format.encode, record), bytes)]
+
+    def rebuilt(record):
+        if type(record) is dict:
+            return {name: record[name] for name in record}
+        return [field for field in record] if len(record) != 3 else (record[0], record[1], record[2])  # noqa: C416
+
+    with make_engine(backend="inline"):
+        mf.from_items(good).map(rebuilt).write_csv(tmp_path / "out", schema=names)
+    parts = [part.read_bytes().removeprefix(format.header) for part in sorted((tmp_path / "out").glob("part*"))]
+    assert b"".join(parts) == b"".join(map(format.encode, good))

@@ -55,7 +55,7 @@ def rows_of(batch: RecordBatch) -> Iterator[dict[str, Any]]:
     return chain.from_iterable(_runs_of_rows(batch))
 
 
-def row_stream(batches: Stream) -> Stream:
+def row_stream(batches: Stream, linker: object) -> Stream:
     """The rows of a task's batches, which it lends to compiled code."""
     return RowStream(batches, _runs_of_rows)
 

@@ -63,8 +63,9 @@ cdef extern from "rows.hpp" namespace "mapfold::csv":
 
 cdef extern from "writer.hpp" namespace "mapfold::csv":
     cdef cppclass RowWriter:
-        void assign(object, uint8_t, object, object)
+        void assign(object, uint8_t, object, object) except +
         bint append(Buffer&, object, bint) except +
+        bint append_unboxed(Buffer&, Heap&, Value, bint) except +
 
 
 import_datetime()
@@ -256,9 +257,12 @@ cdef class RowSink(ByteSink):
 
     def __init__(self, write, batch_size, encode, PlainRows plain not None, bint takes_sequences):
         ByteSink.__init__(self, write, batch_size, encode)
-        self.plain, self.takes_sequences = plain, takes_sequences
+        self.plain, self.takes_sequences, self.takes_unboxed = plain, takes_sequences, True
 
     cdef int stage(self, record) except -1:
         if not self.plain.writer.append(self.staged, record, self.takes_sequences):
             ByteSink.stage(self, record)
         return 0
+
+    cdef bint stage_unboxed(self, Heap* heap, Value record) except -1:
+        return self.plain.writer.append_unboxed(self.staged, heap[0], record, self.takes_sequences)

@@ -1,7 +1,9 @@
 // Writes the common rows as CsvOutput does. It declines any other, and whatever could be an error or need a guard.
 #pragma once
 
+#include "mapfold/kernel/dictionaries.hpp"
 #include "mapfold/kernel/lines.hpp"
+#include "mapfold/kernel/utf8.hpp"
 
 namespace mapfold::csv {
 
@@ -10,6 +12,9 @@ class RowWriter {
     // The objects are borrowed: a tuple of names; the characters that start any text to be guarded; and `cell_text`.
     void assign(PyObject* columns, uint8_t separator, PyObject* suspect_starts, PyObject* cell_text) {
         columns_ = columns;
+        for (Py_ssize_t place = 0; place < PyTuple_GET_SIZE(columns); ++place) {
+            names_.push_back(vm::as_key(heap_, heap_.unbox(PyTuple_GET_ITEM(columns, place))));
+        }
         separator_ = separator;
         suspect_starts_ = suspect_starts;
         cell_text_ = cell_text;
@@ -19,12 +24,21 @@ class RowWriter {
         for (Py_UCS4 first = 0; first < 128; ++first) is_suspect_start_[first] = is_among_suspects(first);
     }
 
-    // Returns false, or throws, having written nothing. With `takes_sequences`, a tuple or a list is in column order.
+    // These return false, or throw, having written nothing. With `takes_sequences`, a tuple or a list is in column order.
     bool append(Buffer& out, PyObject* record, bool takes_sequences) const {
+        return append_line(out, [&] { return append_cells(out, record, takes_sequences); });
+    }
+    bool append_unboxed(Buffer& out, vm::Heap& heap, vm::Value record, bool takes_sequences) const {
+        return append_line(out, [&] { return append_cells(out, heap, record, takes_sequences); });
+    }
+
+   private:
+    template <typename Cells>
+    MAPFOLD_INLINE bool append_line(Buffer& out, Cells cells) const {
         const size_t start = out.size;
         try {
             // A row of empty cells is declined too, since it is quoted.
-            if (append_cells(out, record, takes_sequences) && out.size - start > size_t(PyTuple_GET_SIZE(columns_))) {
+            if (cells() && out.size - start > names_.size()) {
                 out.data[out.size - 1] = '\n';
                 return true;
             }
@@ -36,7 +50,30 @@ class RowWriter {
         return false;
     }
 
-   private:
+    bool append_cells(Buffer& out, vm::Heap& heap, vm::Value record, bool takes_sequences) const {
+        const auto append = [&](vm::Value field) {
+            if (!field.is(vm::Kind::kObject)) return append_cell(out, field);
+            ++heap.epoch;  // `cell_text` may run.
+            return append_cell(out, field.object());
+        };
+        if (record.is_sequence()) {
+            const vm::Sequence& fields = record.sequence();
+            if (!takes_sequences || fields.box || fields.size != names_.size()) return false;
+            return std::all_of(fields.items, fields.items + fields.size, append);
+        }
+        if (!record.is(vm::Kind::kDict) || record.table().box || record.table().flavor != vm::Flavor::kPlain) return false;
+        vm::Table& table = record.table();
+        size_t found = 0;
+        for (const vm::Value name : names_) {
+            if (!name) return false;
+            const bool is_next = found < table.size && vm::same_key(name, table.items[found].key);
+            const vm::Item* item = is_next ? table.items + found : vm::find(heap, table, name);
+            found += item != nullptr;
+            if (!append(item ? item->value : vm::none())) return false;
+        }
+        return found == table.size;
+    }
+
     bool append_cells(Buffer& out, PyObject* record, bool takes_sequences) const {
         const Py_ssize_t width = PyTuple_GET_SIZE(columns_);
         if (PyDict_CheckExact(record)) {
@@ -58,42 +95,51 @@ class RowWriter {
         return true;
     }
 
-    // The separator follows it.
     MAPFOLD_INLINE bool append_cell(Buffer& out, PyObject* field) const {
+        if (PyUnicode_CheckExact(field)) return append_text(out, field);
+        if (int64_t number; PyLong_CheckExact(field)) return read_integer(field, number) && append_cell(out, vm::integer(number));
+        if (PyFloat_CheckExact(field) && !std::isnan(PyFloat_AS_DOUBLE(field))) return append_cell(out, vm::real(PyFloat_AS_DOUBLE(field)));
+        if (field == Py_None || PyBool_Check(field)) return append_cell(out, field == Py_None ? vm::none() : vm::boolean(field == Py_True));
+        // The text of these depends on no user's code, so it does not matter if the row is then declined.
+        if (PyBytes_CheckExact(field) || !vm::is_inert(field)) return false;
+        return append_text(out, Owned(PyObject_CallOneArg(cell_text_, Owned(Py_NewRef(field)).get())).get());
+    }
+
+    bool append_text(Buffer& out, PyObject* text) const {
+        Py_ssize_t size;
+        const char* utf8 = PyUnicode_AsUTF8AndSize(text, &size);
+        if (MAPFOLD_RARELY(!utf8)) return PyErr_Clear(), false;
+        const Span span{reinterpret_cast<const uint8_t*>(utf8), size_t(size)};
+        return span.size < vm::kLongest && append_cell(out, vm::text(span, false));
+    }
+
+    // The separator follows it. Nothing is read outside a text, so one needs no padding here.
+    bool append_cell(Buffer& out, vm::Value field) const {
         const size_t start = out.size;
-        const bool is_alone = PyTuple_GET_SIZE(columns_) == 1 && !PyLong_CheckExact(field);
-        if (PyUnicode_CheckExact(field)) {
-            if (!append_text(out, field)) return false;
-        } else if (PyLong_CheckExact(field)) {
-            int64_t number;
-            if (!read_integer(field, number)) return false;
-            lines::append_integer(out, number);
-        } else if (PyFloat_CheckExact(field) && !std::isnan(PyFloat_AS_DOUBLE(field))) {
-            lines::append_float(out, PyFloat_AS_DOUBLE(field));
-        } else if (PyBool_Check(field)) {
-            field == Py_True ? out.append("True", 4) : out.append("False", 5);
-        } else if (field != Py_None) {
-            // The text of these depends on no user's code, so it does not matter if the row is then declined.
-            if (PyBytes_CheckExact(field) || !vm::is_inert(field)) return false;
-            if (!append_text(out, Owned(PyObject_CallOneArg(cell_text_, Owned(Py_NewRef(field)).get())).get())) return false;
+        switch (field.kind()) {
+            case vm::Kind::kText:
+                if (may_need_guard(field.span())) return false;
+                out.append(field.data(), field.size());
+                break;
+            case vm::Kind::kInt: lines::append_integer(out, field.integer()); break;
+            case vm::Kind::kFloat: lines::append_float(out, field.real()); break;
+            case vm::Kind::kBool: field.bits ? out.append("True", 4) : out.append("False", 5); break;
+            case vm::Kind::kNone: break;
+            default: return false;
         }
+        const bool is_alone = names_.size() == 1 && !field.is(vm::Kind::kInt);
         if (is_alone || needs_quotes({out.data + start, out.size - start})) quote_from(out, start);
         out.push(separator_);
         return true;
     }
 
-    MAPFOLD_INLINE bool append_text(Buffer& out, PyObject* text) const {
-        Py_ssize_t size;
-        const char* utf8 = PyUnicode_AsUTF8AndSize(text, &size);
-        if (MAPFOLD_RARELY(!utf8)) return PyErr_Clear(), false;
-        if (!size) return true;
-        const Py_UCS4 first = PyUnicode_READ_CHAR(text, 0);
-        if (first < 128 ? is_suspect_start_[first] : is_among_suspects(first)) {
-            const auto is_in_number = [](char c) { return (c >= '0' && c <= '9') || c == '.' || c == ','; };
-            if ((first != '-' && first != '+') || !std::all_of(utf8 + 1, utf8 + size, is_in_number)) return false;
-        }
-        out.append(utf8, size_t(size));
-        return true;
+    MAPFOLD_INLINE bool may_need_guard(Span text) const {
+        if (!text.size) return false;
+        const uint8_t* rest = text.data;
+        const Py_UCS4 first = take_character(rest);
+        if (!(first < 128 ? is_suspect_start_[first] : is_among_suspects(first))) return false;
+        const auto is_in_number = [](uint8_t byte) { return (byte >= '0' && byte <= '9') || byte == '.' || byte == ','; };
+        return (first != '-' && first != '+') || !std::all_of(rest, text.data + text.size, is_in_number);
     }
 
     bool is_among_suspects(Py_UCS4 first) const { return PyUnicode_FindChar(suspect_starts_, first, 0, PY_SSIZE_T_MAX, 1) >= 0; }
@@ -115,6 +161,8 @@ class RowWriter {
         *--to = '"';
     }
 
+    vm::Heap heap_;
+    std::vector<vm::Value> names_;  // The columns as keys. One that has no such form is absent.
     PyObject *columns_ = nullptr, *suspect_starts_ = nullptr, *cell_text_ = nullptr;
     uint8_t separator_ = 0;
     bool is_special_[256] = {}, is_suspect_start_[128] = {};
