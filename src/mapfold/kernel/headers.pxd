@@ -160,7 +160,6 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
         Value tuple(Value, Value) except +
         void pin_batch(object) except +
         Value copy(ValueKind, Span, bint) except +
-        void pin(PyObject*, size_t) except +
         void clear()
 
     Value unboxed_value "mapfold::vm::decode_value"(Heap&, const uint8_t*) except +
@@ -209,7 +208,6 @@ cdef extern from "mapfold/kernel/lines.hpp":
     cdef cppclass LineIndex "mapfold::lines::Index":
         bint assign(object) except +
         bint assign_bytes(Span, Span, bint) except +
-        size_t size()
         size_t count()
         Value view(size_t)
         object text(size_t) except +

@@ -52,7 +52,6 @@ class Index {
         find_starts(translate_line_ends(data, size));
         return true;
     }
-    size_t size() const { return starts_.back(); }
     size_t count() const { return starts_.size() - 1; }
     MAPFOLD_INLINE vm::Value view(size_t line) const {
         const Span span{data_ + starts_[line], starts_[line + 1] - starts_[line] - 1};

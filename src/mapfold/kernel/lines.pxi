@@ -15,8 +15,6 @@ cdef class Lines(LentBatch):
         return self.text.index.text(self.first + place)
 
     cdef bint unboxed_record(self, Py_ssize_t place, Heap* heap, Value* record) except -1:
-        if not place:  # Lines take no room in the heap, so a long loop would pin many batches before a collection.
-            heap.pin(<PyObject*>self.text, self.text.index.size())
         record[0] = self.text.index.view(self.first + place)
         return True
 
