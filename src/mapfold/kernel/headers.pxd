@@ -150,11 +150,16 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
         bint is_object()
         PyObject* borrowed "object"()
 
+    cdef enum ValueKind "mapfold::vm::Kind":
+        kTextKind "mapfold::vm::Kind::kText"
+        kBytesKind "mapfold::vm::Kind::kBytes"
+
     cdef cppclass Heap:
         uint64_t epoch
         Value share(object) except +
         Value tuple(Value, Value) except +
         void pin_batch(object) except +
+        Value copy(ValueKind, Span, bint) except +
         void clear()
 
     Value unboxed_value "mapfold::vm::decode_value"(Heap&, const uint8_t*) except +
@@ -162,6 +167,16 @@ cdef extern from "mapfold/kernel/unboxed_decoding.hpp" namespace "mapfold::vm":
     Value unboxed_key "mapfold::vm::decode_key"(Heap&, const Record&) except +
     Value take_joined(Heap&, const Record&, const uint8_t*, const uint8_t*, bint) except +
     Value take_tagged(Heap&, uint8_t, const uint8_t*) except +
+
+
+cdef extern from "mapfold/kernel/rows.hpp" namespace "mapfold::vm":
+    cdef cppclass RowShape:
+        void assign(object) except +
+
+
+cdef extern from "mapfold/kernel/utf8_validation.hpp":
+    bint is_utf8 "mapfold::utf8::check"(Span)
+    size_t finished_size "mapfold::utf8::finished_size"(Span)
 
 
 cdef extern from "mapfold/kernel/totals.hpp" namespace "mapfold":
@@ -192,9 +207,14 @@ cdef extern from *:
 cdef extern from "mapfold/kernel/lines.hpp":
     cdef cppclass LineIndex "mapfold::lines::Index":
         bint assign(object) except +
+        bint assign_bytes(Span, Span, bint) except +
         size_t count()
         Value view(size_t)
         object text(size_t) except +
+        Value unboxed_pair(size_t, Span, Heap&) except +
+        object pair(size_t, Span) except +
+
+    size_t whole_lines_size "mapfold::lines::whole_lines_size"(Span)
 
     PyObject* field_rules "mapfold::lines::field_rules"
     void append_line "mapfold::lines::append_line"(Buffer&, object) except +

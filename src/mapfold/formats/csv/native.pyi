@@ -1,4 +1,7 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from mapfold.kernel.native import ByteSink
 
 # A row's faults.
 BAD_QUOTES: int  # A quote is never closed, or text follows the closing one.
@@ -29,8 +32,10 @@ class ScannedRows:
         """The line of each row, counting from `first`. It is a range wherever it can be."""
     def end_of_filled(self, start: int, stop: int, least: int) -> int:
         """The index after the last row with this many fields that are not empty. For 1, a quoted row will do."""
-    def dicts(self, start: int, stop: int, names: tuple[str, ...], constants: dict[str, str]) -> list[dict[str, str]]:
-        """A field that a row lacks is empty. The constants follow the fields."""
+    def dicts(
+        self, start: int, stop: int, names: tuple[str, ...], constants: dict[str, str]
+    ) -> Sequence[dict[str, str]]:
+        """The rows, lent: each is made when it is asked for. A missing field is empty, and the constants come last."""
     def column(self, start: int, stop: int, place: int) -> tuple[bytes, bytes]:
         """The offsets and the data of an Arrow array of text."""
 
@@ -42,3 +47,30 @@ def whole_rows_length(text: bytes, dialect: tuple[str, str, str, bool]) -> int:
 
 def gather(cells: Iterable[Sequence[str]], width: int) -> ScannedRows:
     """Rows that are already in fields, one for each line. One with no field is a blank line."""
+
+class PlainRows:
+    """Writes rows of plain values as CsvOutput does, and declines any row that could fail or need a guard.
+
+    Args:
+        separator: One ASCII character.
+        suspect_starts: Text that starts with one of these characters may need a guard.
+        cell_text: Gives the text of a NaN, a date or a duration.
+    """
+
+    def __init__(
+        self, columns: tuple[Any, ...], separator: str, suspect_starts: str, cell_text: Callable[[Any], str]
+    ) -> None: ...
+    def line(self, record: Any, takes_sequences: bool) -> bytes | None:
+        """With `takes_sequences`, a tuple or a list with a field for each column has them in order."""
+
+class RowSink(ByteSink):
+    """Writes plain rows straight to its buffer, and gives the others to `encode`."""
+
+    def __init__(
+        self,
+        write: Callable[[bytes], None],
+        batch_size: int,
+        encode: Callable[[Any], bytes],
+        plain: PlainRows,
+        takes_sequences: bool,
+    ) -> None: ...
