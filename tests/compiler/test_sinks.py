@@ -231,18 +231,6 @@ def test_lazy_lines_are_the_split_lines(text, start, stop, step):
             found[len(expected)]
 
 
-class PlainSum(mf.Sum):
-    pass
-
-
-class PlainMean(mf.Mean):
-    pass
-
-
-class PlainCount(mf.Count):
-    pass
-
-
 TERMS = st.one_of(
     st.sampled_from([1, 1, 0, -1, 200, 2**62, 2**63 - 1, -(2**63)]),
     st.integers(-5, 5),
@@ -252,10 +240,12 @@ TERMS = st.one_of(
 )
 
 
-@settings(max_examples=80)
-@given(st.lists(st.tuples(st.sampled_from(["a", "b", 1, 1.0]), TERMS, st.integers(1, 3)), max_size=12))
-@example([("a", 2**62, 3), ("a", 1, 1), ("b", 1, 3), ("b", 0.5, 1), ("b", 2, 1)])
-def test_totals_are_those_of_the_aggregators(make_engine, runs):
+@pytest.mark.parametrize("kind", [mf.Sum, mf.Mean, mf.Count, mf.Min, mf.Max])
+@settings(max_examples=40)
+@given(runs=st.lists(st.tuples(st.sampled_from(["a", "b", 1, 1.0]), TERMS, st.integers(1, 3)), max_size=12))
+@example(runs=[("a", 0.0, 1), ("a", -0.0, 1), ("a", 2.5, 2), ("b", 3, 1), ("b", -4, 2), ("b", 7, 1)])
+@example(runs=[("a", 2**62, 3), ("a", 1, 1), ("b", 1, 3), ("b", 0.5, 1), ("b", 2, 1)])
+def test_totals_are_those_of_the_aggregators(make_engine, kind, runs):
     def outcome(aggregator):
         try:
             return repr(mf.from_items(runs).flat_map(lambda run: [run[:2]] * run[2]).fold(aggregator).collect())
@@ -263,9 +253,7 @@ def test_totals_are_those_of_the_aggregators(make_engine, runs):
             return str(error).splitlines()[0], error.key
 
     with make_engine(backend="inline", partitions=1):
-        assert outcome(mf.Sum()) == outcome(PlainSum())
-        assert outcome(mf.Mean()) == outcome(PlainMean())
-        assert outcome(mf.Count()) == outcome(PlainCount())
+        assert outcome(kind()) == outcome(type(kind.__name__, (kind,), {})())  # A subclass runs in Python.
 
 
 @pytest.mark.parametrize("spread", [0, 5, 20, 300])

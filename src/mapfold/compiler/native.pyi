@@ -6,9 +6,6 @@ from mapfold.kernel.native import Sink, Stream
 OPERATIONS: dict[str, int]
 """The number of each operation in machine/operations.hpp."""
 
-def know_decimal(decimal: type, /) -> None:
-    """Tells the machine the Decimal class, which is imported only if the job uses it."""
-
 class Abandoned(BaseException): ...
 
 @final

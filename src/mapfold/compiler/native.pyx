@@ -3,7 +3,6 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libcpp cimport bool as cbool
 from libcpp.string cimport string
@@ -11,12 +10,13 @@ from libcpp.vector cimport vector
 
 from mapfold.kernel.headers cimport Buffer, ExactSum, Heap, Value
 from mapfold.kernel.native cimport (
-    END, Collector, CombiningCollector, GroupSource, KeptSink, Matches, OrderEncoder, PairEncoder, Sink, Stream,
+    END, CombiningCollector, GroupSource, Matches, OrderEncoder, PairEncoder, Sink, Stream,
     StreamIterator, ValueIterator, import_kernel, mark_user_code,
 )
 
 import re
 from collections import Counter, defaultdict, namedtuple
+from decimal import Decimal
 
 from mapfold.compiler import support
 from mapfold.kernel import misuse
@@ -71,8 +71,8 @@ cdef extern from "machine/machine.hpp" namespace "mapfold::vm":
         int (*next_record)(void*, Heap*, Value*) except -1
         int (*flush)(void*) except -1
         int (*stage)(void*, Heap*, Value) except -1
-        int (*begin_kept)(void*) except -1
-        void (*end_kept)(void*) noexcept
+        int (*begin_record)(void*) except -1
+        int (*end_record)(void*) except -1
         int (*take_combined)(void*) except -1
         int (*probe)(PyObject*, const Buffer*) noexcept
         int (*capture)(PyObject*, const Buffer*, size_t) except -1
@@ -113,17 +113,13 @@ cdef tuple KNOWN = (type(namedtuple("Pair", "first").first), "__class__")
 known.unbound = <PyObject*>support.UNBOUND
 known.counter = <PyObject*>Counter
 known.defaultdict = <PyObject*>defaultdict
+known.decimal = <PyObject*>Decimal
 known.pattern = <PyObject*>re.Pattern
 known.tuple_getter = <PyObject*>KNOWN[0]
 known.class_name = <PyObject*>KNOWN[1]
 known.compile_pattern = <PyObject*>support.compile_pattern
 known.rematch = <PyObject*>support.rematch
 known.pause = <PyObject*>support.pause
-
-
-def know_decimal(decimal):
-    Py_INCREF(decimal)
-    known.decimal = <PyObject*>decimal
 
 
 cdef cbool is_lender(PyObject* iterator) noexcept:
@@ -207,12 +203,12 @@ cdef int stage(void* host, Heap* heap, Value record) except -1:
     return 0
 
 
-cdef int begin_kept(void* host) except -1:
-    return (<KeptSink>(<Compiled>host).sink).begin_record()
+cdef int begin_record(void* host) except -1:
+    return (<Compiled>host).sink.begin_record()
 
 
-cdef void end_kept(void* host) noexcept:
-    (<KeptSink>(<Compiled>host).sink).end_record()
+cdef int end_record(void* host) except -1:
+    return (<Compiled>host).sink.end_record()
 
 
 cdef int take_combined(void* host) except -1:
@@ -279,14 +275,14 @@ cdef class Compiled(Stream):
         cdef Host* host = &self.machine.host
         host.self = <void*>self
         host.next_record, host.stage, host.flush, host.take_combined = next_record, stage, flush, take_combined
-        host.probe, host.capture, host.begin_kept, host.end_kept = probe, capture, begin_kept, end_kept
+        host.probe, host.capture, host.begin_record, host.end_record = probe, capture, begin_record, end_record
         if isinstance(self.upstream, GroupSource):
             host.groups, host.generation = <PyObject*>self.upstream, &(<GroupSource>self.upstream).generation
         if self.sink is None:
             return 0
         host.staged, host.flush_size = &self.sink.staged, &self.sink.flush_size
         host.count, host.limit = &self.sink.count, &self.sink.limit
-        encoder = (<Collector>self.sink).encoder if isinstance(self.sink, Collector) else None
+        encoder = getattr(self.sink, "encoder", None)
         if type(self.sink) is CombiningCollector and self.upstream is (<CombiningCollector>self.sink).groups:
             host.staged = &self.combined
         elif type(encoder) is PairEncoder:

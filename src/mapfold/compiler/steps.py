@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from mapfold.compiler.code import (
     NONE,
@@ -114,6 +114,12 @@ def compile_combiner(collector: native.CombiningCollector) -> CompiledSteps:
     return writer.compile([Link("reduce", collector.combiner)], partial(writer.combined, collector), True)
 
 
+def _is_plain(encoder: native.Encoder) -> TypeGuard[native.PairEncoder]:
+    if type(encoder) is not native.PairEncoder or encoder.fan_out:
+        return False
+    return (type(encoder.keys), type(encoder.values)) == (native.PythonKeys, native.PythonValues)
+
+
 def _shown(line: Line) -> str:
     return f"{os.path.basename(line.path)}:{line.number}"
 
@@ -155,14 +161,17 @@ class _Writer:
             return lambda record: emit("emit_value", record)
         if type(sink) is native.KeptSink:
             return lambda record: emit("emit_kept", record)
+        if (
+            type(sink) is native.OrderedSink
+            and _is_plain(encoder := sink.encoder)
+            and not (encoder.partitioner or encoder.value_order)
+        ):
+            return lambda record: emit("emit_sorted_pair", *self._pair(record, "mapper"))
         if type(sink) is not native.SortingCollector and type(sink) is not native.CombiningCollector:
             return None
-        if type(encoder := sink.encoder) is native.OrderEncoder:
-            return partial(self._ordered, encoder.key)
-        if type(encoder) is not native.PairEncoder or encoder.fan_out:
-            return None
-        is_plain = (type(encoder.keys), type(encoder.values)) == (native.PythonKeys, native.PythonValues)
-        return partial(self._paired, encoder) if is_plain else None
+        if type(sink.encoder) is native.OrderEncoder:
+            return partial(self._ordered, sink.encoder.key)
+        return partial(self._paired, sink.encoder) if _is_plain(sink.encoder) else None
 
     def trial(self, function: Any, count: int, record: Operand) -> None:
         arguments = [record, self._values][:count]
@@ -177,7 +186,7 @@ class _Writer:
 
     def combined(self, collector: native.CombiningCollector, record: Operand) -> None:
         builder, key = self._builder, self._record
-        if collector.downstream is not None or type(collector.encoder.values) is not native.PythonValues:  # type: ignore[attr-defined]
+        if collector.downstream is not None or not _is_plain(collector.encoder):
             builder.python(None, collector.take_combined, key, record)
             return
         given, value = self._pair(record, "combiner")

@@ -84,26 +84,37 @@ cdef class SortingCollector(SamplingCollector):
 
 @cython.final
 cdef class OrderedSink(ByteSink):
-    cdef Encoder encoder
-    cdef uint32_t partition
-    cdef Buffer latest, frame
-
     def __init__(self, write, size_t batch_size, Encoder encoder not None, uint32_t partition):
         ByteSink.__init__(self, write, batch_size)
         self.encoder = encoder
         self.partition = partition
 
     cdef int stage(self, record) except -1:
-        cdef size_t start = self.staged.size
+        self.begin_record()
         self.encoder.stage(&self.staged, record)
-        cdef Staged header = staged_at(self.staged.data + start)
-        cdef const uint8_t* key = self.staged.data + start + sizeof(Staged)
+        return self.end_record()
+
+    cdef int begin_record(self) except -1:
+        self.start = self.staged.size
+        return 0
+
+    cdef object staged_key(self):
+        cdef Staged header = staged_at(self.staged.data + self.start)
+        cdef const uint8_t* at = self.staged.data + self.start + sizeof(Staged)
+        if not header.spelling:
+            return (<PairEncoder?>self.encoder).keys.read(at, header.group)
+        at += header.key
+        return decode_value(at)
+
+    cdef int end_record(self) except -1:
+        cdef Staged header = staged_at(self.staged.data + self.start)
+        cdef const uint8_t* key = self.staged.data + self.start + sizeof(Staged)
         if compare_bytes(key, header.key, self.latest.data, self.latest.size) < 0:
-            raise misuse.out_of_order(record[0])
+            raise misuse.out_of_order(self.staged_key())
         if header.partition == kByHash:
             header.partition = partition_of_hash(hash_bytes(key, header.group), self.encoder.partitions)
         if header.partition != self.partition:
-            raise misuse.in_wrong_part(record[0], self.partition, header.partition)
+            raise misuse.in_wrong_part(self.staged_key(), self.partition, header.partition)
         self.latest.size = 0
         self.latest.append(key, header.key)
         return 0
@@ -179,7 +190,7 @@ cdef class Combine(Stream):
         return END
 
 
-cdef dict TOTALS = {None: kNoTotal, "count": kCount, "sum": kSum, "mean": kMean}
+cdef dict TOTALS = {None: kNoTotal, "count": kCount, "sum": kSum, "mean": kMean, "min": kMin, "max": kMax}
 
 
 @cython.final

@@ -79,8 +79,8 @@ inline bool same_uncommon_key(Value a, Value b) {
 
 constexpr size_t kMostScanned = 8;
 
-__attribute__((noinline)) inline void index_items(Heap& heap, Table& table) {
-    table.mask = (uint32_t(4) << (31 - __builtin_clz(table.size))) * (table.size < 4096 ? 2 : 1) - 1;
+__attribute__((noinline)) inline void index_items(Heap& heap, Table& table, uint32_t spread = 1) {
+    table.mask = (uint32_t(4) << (31 - __builtin_clz(table.size))) * (table.size < 4096 ? 2 * spread : 1) - 1;
     table.slots = heap.allocate<uint32_t>(size_t(table.mask) + 1);
     std::fill_n(table.slots, size_t(table.mask) + 1, 0);
     for (uint32_t place = 0; place < table.size; ++place) {
@@ -92,7 +92,7 @@ __attribute__((noinline)) inline void index_items(Heap& heap, Table& table) {
 
 // The key's item, or null. In that case `vacancy` is for `insert`.
 MAPFOLD_INLINE Item* find(Heap& heap, Table& table, Value key, uint32_t*& vacancy) {
-    if (table.size <= kMostScanned) {
+    if (table.size <= kMostScanned && !table.slots) {
         vacancy = nullptr;
         for (Item *item = table.items, *end = item + table.size; item < end; ++item) {
             if (same_key(key, item->key)) return item;

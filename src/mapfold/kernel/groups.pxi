@@ -250,7 +250,7 @@ cdef class MergedGroups(GroupSource):
 
     cdef int note_hot_key(self, uint64_t size) except -1:
         position = sum([other >= size for other, _ in self.hottest])
-        self.hottest.insert(position, (size, self.current))
+        self.hottest.insert(position, (size, self.record()))
         if len(self.hottest) > 5:
             del self.hottest[5]
             self.hot_threshold = self.hottest[4][0]

@@ -26,7 +26,7 @@ cdef extern from "mapfold/kernel/record.hpp" namespace "mapfold":
         const uint8_t* end()
 
     cdef struct Staged:
-        uint32_t key, group, partition
+        uint32_t key, group, spelling, partition
 
     uint8_t* put_varint(uint8_t*, uint64_t)
     uint64_t take_varint(const uint8_t*&)
@@ -181,7 +181,7 @@ cdef extern from "mapfold/kernel/utf8_validation.hpp":
 
 cdef extern from "mapfold/kernel/totals.hpp" namespace "mapfold":
     cdef enum TotalKind:
-        kNoTotal, kCount, kSum, kMean
+        kNoTotal, kCount, kSum, kMean, kMin, kMax
 
     cdef cppclass ExactSum:
         bint add(double)

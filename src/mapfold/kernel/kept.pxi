@@ -4,14 +4,17 @@
 
 @cython.final
 cdef class KeptSink(ByteSink):
+    cdef RecordSource origin
+    cdef readonly uint64_t checksum
+    cdef size_t start
+
     def follow(self, RecordSource origin not None):
         self.origin = origin
 
     cdef int stage(self, record) except -1:
         self.begin_record()
         append_value(self.staged, record)
-        self.end_record()
-        return 0
+        return self.end_record()
 
     cdef int begin_record(self) except -1:
         cdef uint64_t piece = 0, position = 0
@@ -21,8 +24,9 @@ cdef class KeptSink(ByteSink):
         self.start = self.staged.size
         return 0
 
-    cdef void end_record(self) noexcept:
+    cdef int end_record(self) except -1:
         self.checksum += hash_bytes(self.staged.data + self.start, self.staged.size - self.start)
+        return 0
 
 
 @cython.final

@@ -141,19 +141,41 @@ MAPFOLD_INLINE bool append_plain_text(Buffer& out, Span text) {
     return true;
 }
 
-MAPFOLD_INLINE void append_integer(Buffer& out, int64_t number) {
-    char* to = reinterpret_cast<char*>(out.room(24));
-    out.size += size_t(std::to_chars(to, to + 24, number).ptr - to);
+// The eight digits of a number below 10**8, each in a byte, in the order of text.
+MAPFOLD_INLINE uint64_t eight_digits_of(uint64_t number) {
+    const uint64_t fours = number / 10000 | number % 10000 << 32;
+    const uint64_t hundreds = fours * 10486 >> 20 & 0x0000007f0000007f, twos = hundreds | (fours - 100 * hundreds) << 16;
+    const uint64_t tens = twos * 103 >> 10 & 0x000f000f000f000f;
+    return tens | (twos - 10 * tens) << 8;
 }
+
+// Needs room for 24 bytes. How many digits a number has is hard to predict, so most numbers take no branch on that.
+MAPFOLD_INLINE uint8_t* put_integer(uint8_t* to, int64_t number) {
+    constexpr uint64_t kZeros = 0x3030303030303030, kEight = 100000000;
+    if (MAPFOLD_RARELY(uint64_t(number) >= kEight * kEight)) {
+        char* const start = reinterpret_cast<char*>(to);
+        return to + (std::to_chars(start, start + 24, number).ptr - start);
+    }
+    const bool is_long = uint64_t(number) >= kEight;
+    const uint64_t digits = eight_digits_of(is_long ? uint64_t(number) / kEight : uint64_t(number));
+    const int leading_zeros = __builtin_ctzll(digits | uint64_t(1) << 56) / 8;
+    store(to, (digits | kZeros) >> 8 * leading_zeros);
+    to += 8 - leading_zeros;
+    if (is_long) store(to, eight_digits_of(uint64_t(number) % kEight) | kZeros);
+    return to + 8 * is_long;
+}
+
+MAPFOLD_INLINE void append_integer(Buffer& out, int64_t number) { out.end_at(put_integer(out.room(24), number)); }
 
 // As Python's `format` with the type `code`, or as `repr` with 'r'.
 inline void append_float(Buffer& out, double number, char code = 'r', int precision = 0) {
 #ifdef __cpp_lib_to_chars
-    // The standard library rounds exactly too, and is several times as fast. In this range there is no exponent.
+    // The standard library rounds exactly too, and is several times as fast.
     const double size = std::fabs(number);
-    if (size < 1e15 && (code == 'r' ? size >= 1e-4 || size == 0 : code == 'f' && precision <= 30)) {
+    if (size < 1e15 && (code == 'r' || (code == 'f' && precision <= 30))) {
         char* to = reinterpret_cast<char*>(out.room(64));
-        const char* end = code == 'r' ? std::to_chars(to, to + 64, number, std::chars_format::fixed).ptr
+        const auto notation = size >= 1e-4 || size == 0 ? std::chars_format::fixed : std::chars_format::scientific;
+        const char* end = code == 'r' ? std::to_chars(to, to + 64, number, notation).ptr
                                       : std::to_chars(to, to + 64, number, std::chars_format::fixed, precision).ptr;
         out.size += size_t(end - to);
         if (code == 'r' && size == std::floor(size)) out.append(".0", 2);

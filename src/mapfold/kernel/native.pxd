@@ -90,7 +90,6 @@ cdef class Stream:
 
 cdef class RecordSource(Stream):
     cdef readonly uint64_t count
-    cdef object held  # The record in hand, unless it was lent.
     cdef readonly bint holds_record
     cdef public object on_record
     cdef public int64_t piece
@@ -98,7 +97,7 @@ cdef class RecordSource(Stream):
     cdef int64_t position(self) except? -1
     # Moves to the next record, or returns False. `pull` and `lend` call these, and keep the fields above.
     cdef bint advance(self) except -1
-    cdef object record(self)
+    cdef object record(self)  # It may be called again, to name the record as it was read.
     cdef bint unboxed_record(self, Heap* heap, Value* record) except -1  # False leaves it to `record`.
 
 
@@ -144,6 +143,9 @@ cdef class Sink:
 
     cdef int stage(self, record) except -1  # Appends the record's bytes to `staged`.
     cdef bint stage_unboxed(self, Heap* heap, Value record) except -1  # False leaves it to `stage`, with nothing staged.
+    # For a sink that must do something around the bytes of a pair or a value, which compiled code appends.
+    cdef int begin_record(self) except -1
+    cdef int end_record(self) except -1
     cdef int consume(self) except -1  # Passes `staged` on. `flush` calls it, and then empties `staged`.
     cdef int flush(self) except -1
 
@@ -162,13 +164,13 @@ cdef class ByteSink(Sink):
 
 
 @cython.final
-cdef class KeptSink(ByteSink):
-    cdef RecordSource origin
-    cdef readonly uint64_t checksum
+cdef class OrderedSink(ByteSink):
+    cdef readonly Encoder encoder
+    cdef uint32_t partition
+    cdef Buffer latest, frame
     cdef size_t start
 
-    cdef int begin_record(self) except -1  # Its value is appended between these two.
-    cdef void end_record(self) noexcept
+    cdef object staged_key(self)
 
 
 cdef class Codec:

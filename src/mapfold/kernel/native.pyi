@@ -1,8 +1,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from mmap import mmap
-from typing import Any, Literal, Protocol, Self, final, type_check_only
+from typing import Any, Literal, Protocol, Self, TypeAlias, final, type_check_only
 
 from typing_extensions import disjoint_base
+
+TotalKind: TypeAlias = Literal["count", "sum", "mean", "min", "max"]
 
 def encode_key(key: Any, grouping: bool = False, depth: int = 0) -> bytes:
     """Encodes a key as bytes that compare as the key does. A `grouping` key may not be or hold a list."""
@@ -141,7 +143,9 @@ class RecordSource(Stream):
     @property
     def count(self) -> int: ...
     @property
-    def current(self) -> Any: ...
+    def current(self) -> Any:
+        """The record in hand. Where the source makes its records, it is a new one, unchanged by the functions."""
+
     @property
     def holds_record(self) -> bool:
         """False before the first record, after the last, and when fetching one has failed."""
@@ -266,6 +270,8 @@ class OrderedSink(ByteSink):
     """Writes the frames of one sorted run, from pairs that must already be in order and belong to `partition`."""
 
     def __init__(self, write: Callable[[bytes], object], batch_size: int, encoder: Encoder, partition: int) -> None: ...
+    @property
+    def encoder(self) -> Encoder: ...
 
 @final
 class Merge:
@@ -399,7 +405,7 @@ class CombiningCollector(Collector):
         audit: Callable[[Any, Iterator[Any]], None] | None = None,
         downstream: Sink | None = None,
         trial_records: int = 0,
-        total: Literal["count", "sum", "mean"] | None = None,
+        total: TotalKind | None = None,
     ) -> None: ...
     @property
     def has_given_up(self) -> bool: ...
@@ -422,8 +428,8 @@ class CombiningCollector(Collector):
 
 @final
 class Totals(Operator):
-    """Reduces with the second half of Count, Sum or Mean, which groups of plain numbers bypass."""
+    """Reduces with the second half of Count, Sum, Mean, Min or Max, which groups of plain numbers bypass."""
 
     def __init__(
-        self, groups: MergedGroups, function: Callable[[Any, Iterator[Any]], Any], kind: Literal["count", "sum", "mean"]
+        self, groups: MergedGroups, function: Callable[[Any, Iterator[Any]], Any], kind: TotalKind
     ) -> None: ...

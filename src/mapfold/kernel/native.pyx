@@ -15,7 +15,6 @@ from mapfold.kernel.headers cimport *
 from mapfold.kernel import key_rules, layout_tables, layouts, misuse, pickling, text_rules
 
 END = object()
-cdef object LENT = object()
 CALLBACKS = (
     key_rules.encode_other, pickling.dumps, pickling.loads, text_rules.encode_field,
     (layout_tables.for_writing, layout_tables.for_reading, layout_tables.for_keys, layout_tables.version,

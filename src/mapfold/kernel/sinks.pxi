@@ -34,6 +34,12 @@ cdef class Sink:
     cdef bint stage_unboxed(self, Heap* heap, Value record) except -1:
         return False
 
+    cdef int begin_record(self) except -1:
+        return 0
+
+    cdef int end_record(self) except -1:
+        return 0
+
     cdef int consume(self) except -1:
         return 0
 

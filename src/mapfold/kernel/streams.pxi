@@ -74,7 +74,7 @@ cdef class RecordSource(Stream):
 
     @property
     def current(self):
-        return self.record() if self.held is LENT else self.held
+        return self.record() if self.holds_record else None
 
     cdef bint advance(self) except -1:
         raise NotImplementedError
@@ -89,12 +89,12 @@ cdef class RecordSource(Stream):
         self.holds_record = False
         if not self.advance():
             return END
-        self.held = self.record()
+        record = self.record()
         self.count += 1
         self.holds_record = True
         if self.on_record is not None:
             announce(self.on_record)
-        return self.held
+        return record
 
     cdef bint lend(self, Heap* heap, Value* record) except -1:
         self.holds_record = False
@@ -103,10 +103,7 @@ cdef class RecordSource(Stream):
             return False
         if not self.unboxed_record(heap, record):
             heap.epoch += 1
-            self.held = self.record()
-            record[0] = heap.share(self.held)
-        elif self.held is not LENT:
-            self.held = LENT
+            record[0] = heap.share(self.record())
         self.count += 1
         self.holds_record = True
         if self.on_record is not None:
@@ -161,7 +158,7 @@ cdef class BatchSource(RecordSource):
 
     cdef bint lend(self, Heap* heap, Value* record) except -1:
         # What the general method comes to for most records, with fewer indirect calls.
-        if self.held is LENT and self.lent is not None and self.taken < self.size and self.on_record is None:
+        if self.holds_record and self.lent is not None and self.taken < self.size and self.on_record is None:
             heap.pin_batch(self.lent)
             if self.lent.unboxed_record(self.taken, heap, record):
                 self.taken += 1

@@ -1,4 +1,6 @@
-// Count, Sum and Mean over encoded integers and floats. The accumulators are those of the aggregators themselves,
+// Count, Sum, Mean, Min and Max of encoded integers and floats.
+//
+// The accumulators are those of the aggregators themselves,
 // which take over wherever a method returns false: for another type of value, or a total that does not fit.
 #pragma once
 
@@ -8,7 +10,7 @@
 
 namespace mapfold {
 
-enum TotalKind { kNoTotal, kCount, kSum, kMean };
+enum TotalKind { kNoTotal, kCount, kSum, kMean, kMin, kMax };
 
 // Moves past the value only if it is a float.
 MAPFOLD_INLINE bool take_real(const uint8_t*& from, double& number) {
@@ -28,6 +30,7 @@ class Total {
 
     // After false, the total is of no more use.
     MAPFOLD_INLINE bool add(const uint8_t* value, uint32_t times) {
+        if (kind >= kMin) return choose(value);
         count_ += times;
         if (int64_t term; kind == kCount || values::take_integer(value, term)) {
             return kind == kCount || (!__builtin_mul_overflow(term, int64_t(times), &term) && !__builtin_add_overflow(integers_, term, &integers_));
@@ -38,6 +41,7 @@ class Total {
 
     // After false, the total is as it was.
     MAPFOLD_INLINE bool merge(const uint8_t* from) {
+        if (kind >= kMin) return take_tuple(from, 1) && choose(from);
         Total merged = *this;
         int64_t count = 0;
         if (kind == kMean && !take_tuple(from, 2)) return false;
@@ -49,7 +53,12 @@ class Total {
     }
 
     // Sum's is (the integers' sum, the floats' numerator, their denominator or 0, 0.0). Mean's is that and the count.
+    // Min's and Max's is a tuple of the one number.
     MAPFOLD_INLINE void append_accumulator(Buffer& out) const {
+        if (kind >= kMin) {
+            values::append_header(out, values::kTuple, 1);
+            return best_.is(vm::Kind::kInt) ? values::append_integer(out, best_.integer()) : values::append_float(out, best_.real());
+        }
         if (kind == kMean) values::append_header(out, values::kTuple, 2);
         if (kind != kCount) {
             values::append_header(out, values::kTuple, 4);
@@ -63,6 +72,7 @@ class Total {
 
     // An integer or a float. Absent if it is left to the aggregator.
     MAPFOLD_INLINE vm::Value result() const {
+        if (kind >= kMin) return best_;
         if (kind == kCount || (kind == kSum && !has_floats_)) return vm::integer(kind == kCount ? count_ : integers_);
         ExactSum all = floats_;
         return all.add(integers_, 0) && (kind == kSum || count_ > 0) ? vm::real(all.divided_by(kind == kMean ? uint64_t(count_) : 1)) : vm::Value{};
@@ -75,6 +85,18 @@ class Total {
 
    private:
     MAPFOLD_INLINE static bool take_tuple(const uint8_t*& from, uint8_t size) { return *from++ == values::kTuple && *from++ == size; }
+
+    // Of equal numbers the first stays. A NaN, or integers among floats, is left to the order of keys.
+    MAPFOLD_INLINE bool choose(const uint8_t* from) {
+        int64_t whole;
+        double fraction;
+        const vm::Value number = values::take_integer(from, whole) ? vm::integer(whole) : take_real(from, fraction) ? vm::real(fraction) : vm::Value{};
+        if (!number || (best_ && best_.kind() != number.kind())) return false;
+        const vm::Value low = kind == kMin ? number : best_, high = kind == kMin ? best_ : number;
+        if (!best_ || (number.is(vm::Kind::kInt) ? low.integer() < high.integer() : low.real() < high.real())) best_ = number;
+        is_empty = false;
+        return true;
+    }
 
     MAPFOLD_INLINE bool merge_sum(const uint8_t*& from) {
         int64_t integers;
@@ -105,6 +127,7 @@ class Total {
     int64_t integers_ = 0, count_ = 0;
     ExactSum floats_;
     bool has_floats_ = false;
+    vm::Value best_;
 };
 
 }  // namespace mapfold

@@ -1,4 +1,4 @@
-# Count, Sum and Mean of plain numbers, done in the kernel. Any other group goes to the aggregator's own code.
+# Count, Sum, Mean, Min and Max of plain numbers, done in the kernel. Any other group goes to the aggregator's own code.
 
 from itertools import chain
 

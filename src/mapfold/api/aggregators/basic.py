@@ -62,6 +62,7 @@ class Collect:
 class Min(AddsInBulk):
     """The least value, in the order that keys have. Of equal ones, the first."""
 
+    kernel_total = "min"
     _choose: Any = staticmethod(min)
 
     def create(self) -> tuple[Any, ...]:
@@ -81,6 +82,7 @@ class Min(AddsInBulk):
 class Max(Min):
     """The greatest value, in the order that keys have. Of equal ones, the first."""
 
+    kernel_total = "max"
     _choose = staticmethod(max)
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from mapfold.compiler import csv_rows, native
+from mapfold.compiler import csv_rows
 from mapfold.compiler.frontend import libraries
-from mapfold.kernel.native import add_count
+from mapfold.kernel.native import add_count, encode_key
 
 T = TypeVar("T")
 _COUNTER_FLAVOR = 1  # As in kernel/unboxed.hpp, like the order of the kinds.
@@ -75,6 +75,8 @@ _FUNCTIONS: dict[Any, Native] = {
     Counter: Native("counter", 0, 0, number=_COUNTER_FLAVOR),
     defaultdict: Native("defaultdict", 1, 1),
     csv_rows.read_row: Native("read_csv_row", 6, 6),
+    Decimal: Native("decimal", 1, 1),
+    encode_key: Native("encode_key", 1, 1),
     add_count: Native("add_count", 3, 3),
     **{getattr(re, name): Native(name, 2, 3, ("flags",), 2, 1) for name in ("match", "fullmatch", "search", "findall")},
     re.split: Native("pattern_split", 2, 2, number=1),
@@ -107,10 +109,6 @@ _METHODS: dict[str, Native] = {
 
 
 def of_function(function: Any) -> Native | None:
-    decimal = sys.modules.get("decimal")
-    if decimal and function is decimal.Decimal:
-        native.know_decimal(function)
-        return Native("decimal", 1, 1)
     if libraries.is_json_loads(function):
         return Native("json_loads", 1, 1)
     if libraries.is_json_dumps(function):

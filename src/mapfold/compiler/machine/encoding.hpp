@@ -13,6 +13,7 @@ inline bool append_uncommon_key(Heap& heap, Buffer& out, Value key, bool groupin
 
 // As keys::append.
 MAPFOLD_INLINE bool append_key(Heap& heap, Buffer& out, Value key, bool grouping, int depth = 0) {
+    if (key.is(Kind::kInt)) return keys::append_integer(out, key.integer()), true;
     if (!key.is(Kind::kText)) return append_uncommon_key(heap, out, key, grouping, depth);
     keys::append_string(out, keys::kText, key.span());
     return true;
@@ -57,6 +58,7 @@ class PlainEncoder {
 
     MAPFOLD_INLINE bool append_item(Value value, int depth) {
         if (value.is(Kind::kInt)) return values::append_integer(out_, value.integer()), true;
+        if (value.is(Kind::kFloat)) return values::append_float(out_, value.real()), true;
         if (!value.is(Kind::kText)) return append_uncommon(value, depth);
         values::append_header(out_, is_narrow(value) ? values::kAscii : values::kUtf8, value.size());
         copy_string(out_.room(value.size()), value.span());
@@ -68,7 +70,6 @@ class PlainEncoder {
         switch (value.kind()) {
             case Kind::kNone: return out_.push(values::kNone), true;
             case Kind::kBool: return out_.push(value.bits ? values::kTrue : values::kFalse), true;
-            case Kind::kFloat: return values::append_float(out_, value.real()), true;
             case Kind::kBytes: return values::append_span(out_, values::kBytes, value.span()), true;
             case Kind::kTuple: case Kind::kList: {
                 const Sequence& sequence = value.sequence();
@@ -159,6 +160,23 @@ MAPFOLD_INLINE size_t stage_short_keys(Buffer& out, const Value* keys, size_t co
     }
     out.end_at(to);
     return done;
+}
+
+// The same for any text or integers, with any number.
+inline size_t stage_plain_keys(Heap& heap, Buffer& out, const Value* keys, size_t count, Value number) {
+    size_t done = 0;
+    for (; done < count && (keys[done].is(Kind::kInt) || keys[done].is(Kind::kText)); ++done) {
+        stage_pair(out, -1, ValueWriter{heap, keys[done], number, {}, true});
+    }
+    return done;
+}
+
+inline Value call_encode_key(Heap& heap, Value key) {
+    Buffer& out = shared_buffer();
+    const auto is_plain = [](Value part) { return part.kind() <= Kind::kInt || part.is_string() || (part.is(Kind::kFloat) && std::fabs(part.real()) < 1e18); };
+    if (key.is(Kind::kTuple) ? !std::all_of(key.sequence().items, key.sequence().items + key.sequence().size, is_plain) : !is_plain(key)) return {};
+    append_key(heap, out, key, false);
+    return heap.copy(Kind::kBytes, {out.data, out.size}, false);
 }
 
 MAPFOLD_INLINE void append_field(Heap& heap, Buffer& out, Value field) {

@@ -9,7 +9,7 @@ namespace mapfold::vm {
 // Text that is being put together. There is one at a time, since nothing here calls Python code.
 class TextBuilder {
    public:
-    TextBuilder(Heap& heap, Instruction& step) : heap_(heap), step_(step), out_(shared_buffer()) { out_.size = 0; }
+    TextBuilder(Heap& heap, Instruction& step) : heap_(heap), step_(step), out_(shared_buffer()) {}
 
     Value finish(bool has_succeeded) {
         if (!has_succeeded || out_.size >= kLongest) return {};
@@ -136,11 +136,6 @@ class TextBuilder {
         int width = -1, precision = -1;
     };
 
-    static Buffer& shared_buffer() {
-        static Buffer buffer;
-        return buffer;
-    }
-
     bool append_laid_out(Value value, const Layout& layout) {
         const size_t start = out_.size;
         if (value.is(Kind::kText)) {
@@ -204,8 +199,7 @@ MAPFOLD_INLINE Value call_format(Heap& heap, Instruction& step) {
     if (*step.b || !(step.a->is(Kind::kText) || step.a->is(Kind::kInt))) return format_uncommon(heap, step);
     if (step.a->is(Kind::kText)) return {step.a->head, step.a->bits};
     uint8_t* start = heap.room(24);
-    char* const to = reinterpret_cast<char*>(start);
-    return finish(heap, Kind::kText, start, start + (std::to_chars(to, to + 24, step.a->integer()).ptr - to), true);
+    return finish(heap, Kind::kText, start, lines::put_integer(start, step.a->integer()), true);
 }
 
 // The pieces of an f-string.

@@ -47,6 +47,13 @@ struct alignas(64) Instruction {
     }
 };
 
+// An empty buffer for a native case that runs no Python code while it needs it.
+inline Buffer& shared_buffer() {
+    static Buffer buffer;
+    buffer.size = 0;
+    return buffer;
+}
+
 // A reference that a cache owns.
 class Reference {
    public:

@@ -49,6 +49,9 @@ class Mirror : public Cache {
         if (MAPFOLD_RARELY(!table_) && !--lookups_left_) copy();
         return table_;
     }
+    MAPFOLD_INLINE Table* ready_for(const Heap& machine_heap, PyObject* original) const {
+        return original == original_ && (machine_heap.epoch == epoch_ || PyFrozenSet_CheckExact(original)) ? table_ : nullptr;
+    }
     Heap heap;
 
    private:
@@ -66,6 +69,7 @@ class Mirror : public Cache {
             if (PyDict_Check(original_)) PyDict_Next(original_, &position, nullptr, &value);
             insert(heap, table, nullptr, key, pointer(Kind::kObject, value));
         }
+        if (table.size) index_items(heap, table, 4);
         table_ = &table;
     }
 
@@ -138,6 +142,10 @@ inline Value contains_uncommon(Heap& heap, Instruction& step, Value member, Valu
 // `a in b`.
 MAPFOLD_INLINE Value contains(Heap& heap, Instruction& step) {
     const Value member = *step.a, container = *step.b;
+    if (container.head == (Value::kCounted | kLasting) && step.cache && member.is(Kind::kText)) {
+        Mirror& mirror = step.cache_as<Mirror>();
+        if (Table* table = mirror.ready_for(heap, container.object())) return boolean(find(mirror.heap, *table, member));
+    }
     if (!container.is(Kind::kText) || !member.is(Kind::kText) || !member.size()) return contains_uncommon(heap, step, member, container);
     return boolean(scan::find(container.span(), 0, member.span()) < container.size());
 }

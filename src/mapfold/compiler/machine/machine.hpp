@@ -18,8 +18,8 @@ struct Host {
     int (*next_record)(void*, Heap*, Value*);  // 0 at the end.
     int (*flush)(void*);
     int (*stage)(void*, Heap*, Value);
-    int (*begin_kept)(void*);
-    void (*end_kept)(void*);
+    int (*begin_record)(void*);
+    int (*end_record)(void*);
     int (*take_combined)(void*);                       // The value is what is staged.
     int (*probe)(PyObject* matches, const Buffer*);    // The buffer holds a key's bytes. 1 if it leads to records.
     int (*capture)(PyObject* matches, const Buffer*, size_t key_size);  // That key and its value, as values.
@@ -208,9 +208,14 @@ class Machine {
         if (host.stage(host.self, &heap, {step->a->head, step->a->bits}) < 0) GO_TO(catch_at(step));
         EMITTED();
     do_emit_kept:
-        if (host.begin_kept(host.self) < 0) GO_TO(catch_at(step));
+        if (host.begin_record(host.self) < 0) GO_TO(catch_at(step));
         append_value(heap, *host.staged, *step->a);
-        host.end_kept(host.self);
+        goto end_record;
+    do_emit_sorted_pair:
+        if (host.begin_record(host.self) < 0) GO_TO(catch_at(step));
+        stage(*step);
+    end_record:
+        if (host.end_record(host.self) < 0) GO_TO(catch_at(step));
         EMITTED();
     do_emit_value:
         append_value(heap, *host.staged, *step->a);
@@ -252,11 +257,13 @@ class Machine {
     // Stops short of anything uncommon, and of the sink's limit, since the loop that follows can do the rest.
     MAPFOLD_INLINE void emit_pairs(const Instruction& step) {
         const Value list = step.a[0], value = *step.b;
-        if (!list.is_sequence() || step.a[2].bits != kForward || !value.is(Kind::kInt) || value.bits >= 0x80 || host.tag >= 0) return;
+        if (!list.is_sequence() || step.a[2].bits != kForward || value.kind() > Kind::kFloat || host.tag >= 0) return;
         const size_t first = step.a[1].bits, size = list.sequence().size;
         if (first >= size) return;
         const Value* const items = list.sequence().items + first;
-        const size_t count = stage_short_keys(*host.staged, items, std::min({size - first, kMostAtOnce, *host.limit - *host.count - 1}), value);
+        const size_t most = std::min({size - first, kMostAtOnce, *host.limit - *host.count - 1});
+        const size_t count = value.is(Kind::kInt) && value.bits < 0x80 && items->is(Kind::kText) ? stage_short_keys(*host.staged, items, most, value)
+                                                                                                  : stage_plain_keys(heap, *host.staged, items, most, value);
         if (!count) return;
         step.a[1].bits += count;
         *host.count += count;

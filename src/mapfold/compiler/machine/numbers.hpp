@@ -234,8 +234,7 @@ inline Value call_round(Heap&, Value a, Value places) {
     if (!places) return a.is(Kind::kFloat) ? whole(std::nearbyint(a.real())) : a.is(Kind::kInt) ? a : Value{};
     if (!places.is(Kind::kInt) || places.bits > 20) return {};
     if (!a.is(Kind::kFloat) || !(std::fabs(a.real()) < 1e15)) return a.is(Kind::kInt) ? a : Value{};
-    static Buffer digits;
-    digits.size = 0;
+    Buffer& digits = shared_buffer();
     lines::append_float(digits, a.real(), 'f', int(places.bits));
     return parse_real({digits.data, digits.size});
 }

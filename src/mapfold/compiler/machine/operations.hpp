@@ -39,7 +39,7 @@
     FLOW(emit_staged)   /* In the partition `a`. */ \
     FLOW(check_key)     /* Raises what encoding the key `a` would. */ \
     FLOW(emit_ordered)  /* Stages the record `a`, in the order of `b` if that is bound. */ \
-    FLOW(emit_line) FLOW(emit_value) FLOW(emit_kept) FLOW(emit_nothing) \
+    FLOW(emit_line) FLOW(emit_value) FLOW(emit_kept) FLOW(emit_sorted_pair) FLOW(emit_nothing) \
     FLOW(emit_unboxed)  /* Offers the record `a` to the sink's own `stage_unboxed`, and boxes it if that declines. */ \
     FLOW(emit_combined) /* Gives a combiner's value `b` to the collector, if its key `a` is the key `c`. */ \
     FLOW(probe)         /* Starts the join's Matches `c` on the key `a` and the value `b`. */ \
@@ -73,6 +73,7 @@
     CALL(min, extreme<false>) CALL(max, extreme<true>) CALL(type, call_type) CALL(isinstance, call_isinstance) \
     CALL(list, call_list) CALL(tuple, call_tuple) CALL(set, make_set) CALL(dict, call_dict) \
     CALL(counter, make_dict) CALL(defaultdict, call_defaultdict) CALL(decimal, call_decimal) CALL(add_count, add_count) \
+    CALL(encode_key, call_encode_key) \
     CALL(named_tuple, make_named_tuple) CALL(fromkeys, call_fromkeys) CALL(fsum, call_fsum) \
     CALL(sqrt, from_libm<std::sqrt>) CALL(exp, from_libm<std::exp>) CALL(log, call_log) CALL(log2, from_libm<std::log2>) \
     CALL(log10, from_libm<std::log10>) CALL(log1p, from_libm<std::log1p>) CALL(fabs, from_libm<std::fabs>) \

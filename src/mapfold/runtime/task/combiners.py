@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from itertools import islice
 from types import MethodType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from mapfold.kernel.misuse import check_returned_records, function_name, generator_returned, preview
 from mapfold.kernel.native import decode_values, encode_key, encode_values
@@ -15,18 +15,21 @@ from mapfold.plan.program import Reducer
 from mapfold.runtime.task import context as running
 from mapfold.support.errors import RecordError
 
+if TYPE_CHECKING:
+    from mapfold.kernel.native import TotalKind
+
 _AUDITED_VALUES = 8
 _SORTED_AT_ONCE = 1024
 
 
-def kernel_total(function: Reducer, half: Callable[..., Any]) -> Literal["count", "sum", "mean"] | None:
+def kernel_total(function: Reducer, half: Callable[..., Any]) -> TotalKind | None:
     """Which total the kernel may work out in place of a function, if it is this half of a Fold.
 
     A subclass does not inherit its parent's `kernel_total`, since it may add differently.
     """
     if not (isinstance(function, MethodType) and function.__func__ is half and type(function.__self__) is Fold):
         return None
-    kind: Literal["count", "sum", "mean"] | None = vars(type(function.__self__.aggregator)).get("kernel_total")
+    kind: TotalKind | None = vars(type(function.__self__.aggregator)).get("kernel_total")
     return kind
 
 

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from decimal import Decimal
 from functools import partial
 
 from mapfold.compiler.links import Link
-from mapfold.compiler.native import Compiled, know_decimal
+from mapfold.compiler.native import Compiled
 from mapfold.compiler.steps import CompiledSteps, compile_combiner, compile_steps, name_of, refusal_for
 from mapfold.kernel import native
 from mapfold.support.compilation import OUTPACED, Compilation
-
-know_decimal(Decimal)  # A source may lend unboxed Decimals to functions that never name the class.
 
 
 class TaskCompiler:
