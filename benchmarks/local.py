@@ -22,7 +22,7 @@ def speed(options):
         path, output = options.work / f"{workload}.txt", options.output
         contenders = {"mapfold": mapfold(workload, path, output, "--workers", 2)}
         for name in options.peers:
-            if (name, workload) not in CANNOT:
+            if (name, workload) not in CANNOT and name != "polars":
                 contenders[name] = peer(name, workload, path, output)
         show(workload, compare(contenders, output, options.rounds, digest_for(workload)), "mapfold")
 

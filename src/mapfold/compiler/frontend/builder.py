@@ -50,7 +50,7 @@ class Block(NamedTuple):
     parent: Block | None
     scope: Scope
     handler: Label
-    leave: Callable[[], None] | None = None  # Writes the code for that.
+    leave: Callable[[], object] | None = None  # Writes the code for that.
     loop: Loop | None = None
     handled: Register | None = None  # Within an `except`: holds the exception that was being handled before.
 
@@ -259,7 +259,7 @@ class Builder:
         return Block(self.block, fields.pop("scope", self.scope), handler or self.block.handler, **fields)
 
     @contextmanager
-    def cleaning_up(self, clean_up: Callable[[], None], **fields: Any) -> Iterator[None]:
+    def cleaning_up(self, clean_up: Callable[[], object], **fields: Any) -> Iterator[None]:
         """A block that ends with some code however it is left. That code must not catch an exception."""
         with self.within(self.inner(handler := Label(), leave=clean_up, **fields)):
             yield

@@ -307,8 +307,11 @@ def _gather(kind: type, builder: Builder, node: ast.Call, result: Register) -> N
 def _sorted(builder: Builder, node: ast.Call, result: Register) -> None:
     def then(producer: Producer) -> None:
         key, options = _options(builder, node)
-        _fill(builder, node, result, producer)
-        _sort(builder, node, kept(result), key, options)
+        # A call holds its argument to the end, and what that has left unfinished is closed only then.
+        held = [builder.copy(producer.iterator)] if key and isinstance(producer, loops.Walk) else []
+        with builder.cleaning_up(partial(builder.emit, "release", operands=held)):
+            _fill(builder, node, result, producer)
+            _sort(builder, node, kept(result), key, options)
 
     if loops.is_producer(builder.scope, node.args[0]):
         loops.iterable(builder, node.args[0], node, then)
