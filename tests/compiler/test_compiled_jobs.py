@@ -1,5 +1,6 @@
 """What a user can and cannot see of the compiler in whole jobs."""
 
+import ast
 import hashlib
 import json
 import linecache
@@ -118,6 +119,27 @@ def test_explain_and_the_report_name_the_lines_that_call_python(functions_of, ma
     assert records == [["line"]] * 2
     assert functions["checksum"] == {"refusal": None, "python_calls": {line: 2}}
     assert functions["with_variables"]["refusal"] == "`locals` needs its stack frame"
+
+
+def other_words(line):
+    words = line.split()
+    return sum(first is not second for first in words for second in words)
+
+
+def filled_in(template):
+    return template.format(**sys._getframe(1).f_locals)
+
+
+def through_the_frame(line):
+    return filled_in("{line}!")
+
+
+@pytest.mark.parametrize(("function", "reason"), [(other_words, "`is` at line"), (through_the_frame, "caller's")])
+def test_a_task_stays_in_cpython_if_a_function_could_tell_the_difference(functions_of, function, reason):
+    line = " ".join(f"word{number % 200}" for number in range(300))
+    records, functions = functions_of(mf.from_items([line]).map(function).collect)
+    assert records == [function(line)]
+    assert reason in functions[function.__name__]["refusal"]
 
 
 def test_a_tracer_sees_every_line(functions_of):
@@ -255,11 +277,36 @@ def test_an_error_from_the_kernel_has_the_users_line(make_engine):
     assert f"line {walks_twice.__code__.co_firstlineno + 2}, in walks_twice" in str(caught.value)
 
 
-LONG_LOOPS = """\
-    import resource
-    from compiled_calls import CompiledCall
+RATES = {number: number + 0.5 for number in range(8)}
 
-    def churn(count):
+
+def wrong_rates(key, values):
+    def refresh():
+        while not stop.wait(0.0001):
+            RATES.update({number: number + 0.5 for number in RATES})
+
+    stop = threading.Event()
+    (thread := threading.Thread(target=refresh)).start()
+    yield sum(RATES[number] != number + 0.5 for number, _ in values)
+    stop.set()
+    thread.join()
+
+
+def test_a_thread_may_refresh_a_table_that_a_reducer_reads(make_engine):
+    with make_engine():
+        assert mf.from_items(range(400_000)).map(lambda n: (0, (n % 8, "p" * 50))).reduce(wrong_rates).collect() == [0]
+
+
+PEAK = """
+import resource
+from compiled_calls import CompiledCall
+
+call, before = CompiledCall(main, "map"), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+result, kilobytes = next(call(2_000_000)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+print(repr((result, call.refusal, kilobytes // 1024)))
+"""
+CHURN = """\
+    def main(count):
         longest, chain, text, recent, seen = "", None, "", [], {}
         for number in range(count):
             parts = f"{number} é {number * 7}".split()
@@ -268,17 +315,51 @@ LONG_LOOPS = """\
             if number < 200_000:
                 chain, text, seen[parts[0]] = (number, chain), text + "x", None
         return longest, chain[0], len(text) + len(seen), recent[-1]["parts"]
+"""
+BATCHES = """\
+    def main(size):
+        for _ in range(150):
+            batch = []
+            batch.append(bytearray(b"x") * size)
+        return len(batch[0])
+"""
+REPLIES = """\
+    import io
 
-    call, before = CompiledCall(churn, "map"), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(*call(2_000_000), call.refusal, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    def main(size):
+        return sum(len(io.BytesIO(b"x".ljust(size * 5)).getvalue()) for _ in range(30))
+"""
+SHARED_TEXTS = """\
+    import itertools, random
+
+    def main(size):
+        texts = [f"{number} " + "x" * 2000 for number in range(400)]
+        return len(random.sample(list(itertools.combinations(texts, 2)), 3))
+"""
+SORTED_OBJECTS = """\
+    WORDS = [f"слово {number * 7919 % 200_003}" for number in range(200_000)]
+
+    def main(size):
+        return sorted(WORDS)[0]
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="it reads the resident size")
-def test_a_long_loop_keeps_only_what_is_live(tmp_path):
-    (tmp_path / "loops.py").write_text(textwrap.dedent(LONG_LOOPS))
+@pytest.mark.parametrize(
+    ("source", "expected", "most_megabytes"),  # Keeping everything would take at least three times as much.
+    [
+        (CHURN, ("10000004", 199999, 400000, ["1999999", "é", "13999993"]), 200),
+        (BATCHES, 2_000_000, 40),
+        (REPLIES, 300_000_000, 60),
+        (SHARED_TEXTS, 3, 40),
+        (SORTED_OBJECTS, "слово 0", 40),
+    ],
+    ids=["churn", "batches", "replies", "shared texts", "sorted objects"],
+)
+def test_a_function_keeps_only_what_is_live(tmp_path, source, expected, most_megabytes):
+    (tmp_path / "loops.py").write_text(textwrap.dedent(source) + PEAK)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     output = subprocess.check_output([sys.executable, tmp_path / "loops.py"], env=environment, text=True)
-    result, _, kilobytes = output.rpartition(" ")
-    assert result == "('10000004', 199999, 400000, ['1999999', 'é', '13999993']) None"
-    assert int(kilobytes) < 200_000  # Keeping everything would take five times that.
+    result, refusal, megabytes = ast.literal_eval(output)
+    assert (result, refusal) == (expected, None)
+    assert megabytes < most_megabytes

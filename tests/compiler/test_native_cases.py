@@ -1,12 +1,16 @@
 """Each native case gives what the built-in does, on generated arguments, and is really taken for ordinary ones."""
 
 import collections
+import dataclasses
 import datetime
 import decimal
+import functools
 import itertools
 import math
+import os
 import random
 import re
+import subprocess
 import sys
 import warnings
 
@@ -199,6 +203,8 @@ CASES = [
     ("a * b", short, small),
     ("b in a", text, short),
     ("len(a), list(a), a[::-1]", text),
+    ("(t := a + 'é' * 200 + a)[b], t[b:c], t[:b], t[c:], len(t), len(t + a), len(t[:-1])", text, small, small),
+    ("list(a) * b, (*a,) * b", listed(short), small),
     ("a.join(b)", short, listed(short)),
     *(
         (index, make, small, small)
@@ -290,3 +296,75 @@ def test_times_are_parsed_and_written_as_datetime_does():
                 assert outcome(calls[place], record) == outcome(interpreted(functions[place], "map"), record), record
                 native_answers[place] += calls[place].python_calls == before
     assert min(native_answers) > 200
+
+
+class Options:
+    key = sort = None
+
+
+def with_a_key_that_may_be_none(line):
+    key = None
+    if line.startswith("#"):
+        key = len
+    words, options = line.split(" "), Options()
+    yield sorted(words, key=key), max(words, key=key), list(filter(key, words)), min(words, key=options.sort)
+    words.sort(key=key)
+    yield words, list(map(key, words))
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    reason: str
+
+
+def refuse(line):
+    raise FrozenError(line)
+
+
+def catches_a_frozen_error(line):
+    for kinds in (FrozenError, (KeyError, (FrozenError,))):
+        try:
+            yield refuse(line)
+        except kinds as error:
+            yield error.reason
+
+
+def with_fields(line, **fields):
+    yield line, fields
+
+
+def tokens(line):
+    for match in re.finditer(r"(?P<word>\w+)|(?P<other>\S)", f"{line} €" * 200):
+        yield match.lastgroup, match.start(), match.pos
+
+
+def sliding_window(line):
+    window = {}
+    for number in range(200):
+        window[number] = line
+        window.pop(number - 20, None)
+        yield list(window)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_a_key_that_may_be_none,
+        catches_a_frozen_error,
+        functools.partial(with_fields, **{"class": 1, "content-type": 2, "ﬁ": 3}),
+        tokens,
+        sliding_window,
+    ],
+)
+def test_uncommon_uses_of_common_things(function):
+    for line in ("bb a  ccc", "#bb a  ccc"):
+        compiled, ordinary = CompiledCall(function)(line), interpreted(function)(line)
+        assert next(compiled) == next(ordinary)
+        assert outcome(iter, compiled) == outcome(iter, ordinary)
+
+
+def test_python_without_debug_ranges_runs_inner_functions(tmp_path):
+    job = "import heapq, mapfold\nprint(mapfold.from_items([['a', 'bb']]).map(lambda words:\n"
+    (tmp_path / "job.py").write_text(job + "    heapq.nlargest(1, words, key=lambda word: len(word))).collect())")
+    environment = os.environ | {"PYTHONNODEBUGRANGES": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    assert subprocess.check_output([sys.executable, tmp_path / "job.py"], env=environment, text=True) == "[['bb']]\n"

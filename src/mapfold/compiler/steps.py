@@ -27,8 +27,8 @@ from mapfold.compiler.code import (
     Register,
     Unsupported,
 )
-from mapfold.compiler.frontend import calls, loops, statements
-from mapfold.compiler.frontend.builder import Builder, Python, kept
+from mapfold.compiler.frontend import calls, functions, loops, statements
+from mapfold.compiler.frontend.builder import Builder, Python, kept, registers_in
 from mapfold.compiler.frontend.scopes import Scope
 from mapfold.compiler.frontend.stubs import Frame
 from mapfold.compiler.links import Link
@@ -103,7 +103,7 @@ def refusal_for(error: Exception) -> str:
 
 
 def compile_steps(links: Sequence[Link], sink: native.Sink | None) -> CompiledSteps:
-    """Raises Unsupported only if the program would be too large."""
+    """Raises Unsupported if the program would be too large, or if a function could tell that any is compiled."""
     writer = _Writer()
     end = sink is not None and writer.sink_consumer(sink)
     return writer.compile(links, end or writer.suspend, bool(end))
@@ -248,11 +248,16 @@ class _Writer:
             builder.place(ready)
             returned = walk.returned = builder.register()
             builder.move(returned, NONE)
-            walk.over(holder, Python(_same, [holder]))(rest)
+            walk.over(holder, Python(_same, [holder]))(partial(self._pass_on, rest))
         if isinstance(returned, Register):
             builder.emit("jump_if_is", returned, NONE, to=(done := Label()))
             builder.python(None, _refuse_returned, returned, function)
             builder.place(done)
+
+    def _pass_on(self, rest: Consumer, record: Operand) -> None:
+        """A record is let go of before its generator goes on."""
+        rest(record)
+        functions.release(self._builder, [each.number for each in registers_in(record)])
 
     def _call(self, function: Any, arguments: Sequence[Operand]) -> Operand:
         builder, place = self._builder, self._place_of(function)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any, cast
 
@@ -34,7 +34,13 @@ def rematch(pattern: re.Pattern[str], text: str, mode: int) -> re.Match[str] | N
     """Finds the object that an unboxed match stands for. See `Search::match`."""
     if mode < 3:
         return (pattern.match, pattern.fullmatch, pattern.search)[mode](text)
-    return next(islice(pattern.finditer(text), mode - 3, None))
+    return _all_matches(pattern, text)[mode - 3]
+
+
+@lru_cache(maxsize=4)
+def _all_matches(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
+    """A loop that needs one of these is likely to need them all."""
+    return list(pattern.finditer(text))
 
 
 def escaped_generator(error: BaseException) -> BaseException:

@@ -5,6 +5,8 @@
 // inert objects go into unboxed containers: those that have no finalizer, no weak references and no contents.
 #pragma once
 
+#include <chrono>
+#include <map>
 #include <vector>
 
 #include "scanning.hpp"
@@ -75,7 +77,7 @@ class Heap {
     }
     MAPFOLD_INLINE Value table(Kind kind, size_t capacity, Flavor flavor = Flavor::kPlain) {
         Table* made = allocate<Table>(1, capacity * sizeof(Item));
-        *made = {{nullptr, 0, uint32_t(capacity)}, reinterpret_cast<Item*>(made + 1), nullptr, 0, nullptr, flavor, false};
+        *made = {{nullptr, 0, uint32_t(capacity)}, reinterpret_cast<Item*>(made + 1), nullptr, 0, nullptr, flavor, false, 0};
         return pointer(kind, made);
     }
     template <typename T>
@@ -91,8 +93,12 @@ class Heap {
     // `size` is about what the pin keeps from being freed.
     MAPFOLD_INLINE void pin(PyObject* object, size_t size = 0) {
         pinned_.push_back(object);
-        // An object with other owners is likely to be pinned over and over, and to stay alive anyway.
-        weigh(kPinWeight + (Py_REFCNT(object) > 1 ? std::min(size, kFirstChunk) : size));
+        // An object with other owners is likely to be pinned over and over, and may stay alive anyway.
+        if (MAPFOLD_RARELY(size > kFirstChunk) && Py_REFCNT(object) > 1) {
+            weigh_unknown();
+            size = 0;
+        }
+        weigh(kPinWeight + size);
         Py_INCREF(object);
     }
     // For the owner of the bytes that a source lends, which is the same for many records.
@@ -106,6 +112,12 @@ class Heap {
     MAPFOLD_INLINE void weigh(size_t size) {
         weight_ += size;
         if (MAPFOLD_RARELY(weight_ > limit_)) is_due = true;
+    }
+    // For a pin that may keep any amount from being freed. Much memory takes time to fill, so this goes by the clock.
+    __attribute__((noinline)) void weigh_unknown() {
+        const Clock::time_point now = Clock::now();
+        if (deadline_ == Clock::time_point{}) deadline_ = now + kLeastPatience;
+        is_due |= now > deadline_;
     }
 
     // The object as a value. If that is still an object, it is as borrowed as it was.
@@ -122,7 +134,7 @@ class Heap {
             return value;
         }
         holds_objects = holds_objects || !is_inert(object);
-        holds_finalizers |= Py_TYPE(object)->tp_finalize != nullptr;
+        holds_finalizers |= Py_TYPE(object)->tp_finalize && !PyGen_CheckExact(object);
         return {value.head | kFresh, value.bits};
     }
     MAPFOLD_INLINE Value share(PyObject* object) { return adopt(Py_NewRef(object)); }
@@ -154,6 +166,8 @@ class Heap {
     MAPFOLD_INLINE size_t used() const { return weight_ - size_t(end_ - top_); }
     MAPFOLD_INLINE bool has_outgrown_cache() const { return used() > kFirstChunk / 2; }
     void limit(size_t size) { is_due = used() > (limit_ = size); }
+    // A collection takes about a nanosecond a byte, and those that `weigh_unknown` asks for get a twentieth of the time.
+    void note_collection() { deadline_ = Clock::now() + kLeastPatience + std::chrono::nanoseconds(20 * used()); }
 
     // No value may point into the heap any more.
     void clear() {
@@ -161,6 +175,7 @@ class Heap {
         top_ = chunks_[0] + kBefore;
         end_ = top_ + (weight_ = kFirstChunk);
         is_due = holds_objects = holds_finalizers = holds_boxes = false;
+        deadline_ = {};
         unpin();
     }
     // Exchanges the memory and the pins.
@@ -173,15 +188,23 @@ class Heap {
         forget();
     }
 
-    // The latest long string to be copied between a view and an object, so that a loop does not copy it each time.
+    // So that a loop does not copy or scan a long string each time: the objects that were made of views, by address and
+    // size; the latest view that was made of an object; and the latest to be measured. The objects are pinned.
+    std::map<std::pair<uint64_t, uint64_t>, PyObject*> boxed_strings;
     struct Copy {
-        PyObject* object = nullptr;  // Pinned.
+        PyObject* object = nullptr;
         Value view;
     } latest_copy;
+    struct Length {
+        Span text{};
+        size_t characters = 0;
+    } latest_length;
 
    private:
+    using Clock = std::chrono::steady_clock;
     static constexpr size_t kFirstChunk = 32 << 10, kChunk = 120 << 10, kBefore = 16, kPinWeight = 64, kBatchWeight = 256 << 10;
     static constexpr size_t kSmallestPage = 4096, kShort = 64;
+    static constexpr std::chrono::microseconds kLeastPatience{50};
 
     MAPFOLD_INLINE static Value unbox_unpinned(PyObject* object) {
         if (PyUnicode_CheckExact(object)) {
@@ -252,6 +275,8 @@ class Heap {
     void forget() {
         batch_ = nullptr;
         latest_copy = {};
+        latest_length = {};
+        boxed_strings.clear();
     }
 
     void unpin() {
@@ -268,6 +293,7 @@ class Heap {
     std::vector<uint8_t*> chunks_;
     std::vector<PyObject*> pinned_;
     PyObject* batch_ = nullptr;
+    Clock::time_point deadline_;
 };
 
 // Whether text has one byte to a character. Bytes always have.

@@ -119,6 +119,7 @@ struct Table : Container {
     PyTypeObject* type;  // Of an instance. It is lasting.
     Flavor flavor;
     bool was_walked;  // Then a loop may hold a place in it, so items must not move.
+    uint8_t removals;
 };
 
 struct Match {

@@ -84,6 +84,7 @@ class Function:
         self._deleted |= {part.name for part in nodes if isinstance(part, ast.ExceptHandler) and part.name}
         self._follow_scope(node, frozenset())
         self.checked = {name.id for name in self.maybe_unbound}
+        self.identity_test = _identity_test(node, nodes)
 
     def names(self, node: ScopeNode) -> Names:
         if node not in self._names:
@@ -108,7 +109,8 @@ class Function:
         ):
             raise Unsupported(f"`{word}` needs its stack frame")
         word = node.attr if isinstance(node, ast.Attribute) else word if isinstance(node, ast.keyword) else None
-        if word in _READ_FRAMES and (is_called or "_" in word or word == "stacklevel"):
+        stacks_arrays = word == "stack" and getattr(getattr(node, "value", None), "id", None) != "inspect"
+        if word in _READ_FRAMES and (is_called or "_" in word or word == "stacklevel") and not stacks_arrays:
             raise Unsupported(f"`{word}` may read its stack frame")
         if isinstance(node, ast.comprehension) and node.is_async:
             raise Unsupported("it awaits")
@@ -293,6 +295,28 @@ def _escaping_walruses(scopes: Iterable[ScopeNode]) -> Iterator[str]:
         own = list(own_nodes(scope)) if isinstance(scope, Comprehension) else []
         yield from (part.target.id for part in own if isinstance(part, ast.NamedExpr))
         yield from _escaping_walruses(part for part in own if isinstance(part, ScopeNode))
+
+
+def _identity_test(function: Definition, nodes: Sequence[ast.AST]) -> int | None:
+    """The line of the first `is` with neither a constant, a global, a type nor `self` on one side."""
+
+    def is_fixed(node: ast.expr) -> bool:
+        if isinstance(node, ast.Call):
+            return getattr(node.func, "id", None) == "type"
+        is_self = getattr(node, "id", None) in ("self", "cls")
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        if not isinstance(node, ast.Name):
+            return isinstance(node, ast.Constant)
+        parameters = [each.arg for each in (*parameters_of(function), *nodes) if isinstance(each, ast.arg)]
+        return is_self or node.id not in (*parameters, *_bound_by(nodes))
+
+    for node in nodes:
+        if isinstance(node, ast.Compare):
+            for op, left, right in zip(node.ops, [node.left, *node.comparators], node.comparators, strict=False):
+                if isinstance(op, ast.Is | ast.IsNot) and not (is_fixed(right) or is_fixed(left)):
+                    return node.lineno
+    return None
 
 
 def _notices_closing(node: ast.AST) -> bool:

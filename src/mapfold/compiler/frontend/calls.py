@@ -166,8 +166,13 @@ def resolve(builder: Builder, callee: Operand, positional: Sequence[Operand], na
 
 
 def body_of(builder: Builder, function: Any) -> functions.Body | None:
-    """The function's body, if it can and should be compiled here. Other packages' functions are left as they are."""
+    """The function's body, if it can and should be compiled here. Other packages' functions are left as they are.
+
+    Raises Unsupported if the function could tell that those around it are compiled.
+    """
     if type(function) is FunctionType:
+        if "f_locals" in function.__code__.co_names:
+            raise Unsupported(f"`{function.__name__}` may read its caller's variables")
         path = function.__code__.co_filename
         if path.startswith(PACKAGE):
             is_wanted = path.removeprefix(PACKAGE).startswith(_COMPILED_PARTS)
@@ -183,6 +188,10 @@ def body_of(builder: Builder, function: Any) -> functions.Body | None:
     except Unsupported as reason:
         builder.refusal = str(reason)
         return None
+    if (line := body.tree.identity_test) and not body.tree.code.co_filename.startswith(PACKAGE):
+        raise Unsupported(
+            f"`is` at line {line} may compare two strings or numbers, which have no identity when compiled"
+        )
     return body if body.fits_in(builder.scope) else None
 
 
@@ -350,10 +359,9 @@ def getter(builder: Builder, node: ast.AST | None, kind: type, names: Sequence[A
     for name in names:
         part = expressions.item(builder, node, owner, Constant(name)) if kind is itemgetter else owner
         for step in name.split(".") if kind is attrgetter else ():
-            is_name = step.isidentifier() and not iskeyword(step)
             part = (
                 expressions.attribute(builder, node, part, step)
-                if is_name
+                if _is_name(step)
                 else builder.python(node, getattr, part, Constant(step))
             )
         found.append(part)
@@ -394,8 +402,15 @@ def _call_with_stars(builder: Builder, node: ast.Call) -> Operand:
 
 def _spelling(callee: str, first: int, positional: Sequence[Operand], named: Named) -> str:
     """The body of a stub whose arguments, from `first` on, are those of the call."""
-    prefixes = [""] * len(positional) + [f"{name}=" for name in named]
-    return f"return {callee}({', '.join(f'{prefix}_{place}' for place, prefix in enumerate(prefixes, first))})"
+    given = [f"_{place}" for place in range(first, first + len(positional))]
+    for place, name in enumerate(named, first + len(positional)):
+        given.append(f"{name}=_{place}" if _is_name(name) else f"**{{{name!r}: _{place}}}")
+    return f"return {callee}({', '.join(given)})"
+
+
+def _is_name(text: str) -> bool:
+    """Whether it can be written in a stub as it is. The keywords of a `partial` can be any text."""
+    return text.isascii() and text.isidentifier() and not iskeyword(text) and text != "__debug__"
 
 
 def _package_of(function: FunctionType) -> str:

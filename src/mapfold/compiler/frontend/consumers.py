@@ -43,8 +43,8 @@ def call(builder: Builder, node: ast.Call) -> Operand | None:
     return calls.either(builder, calls.identity_guard(builder, callee), fast, generic)
 
 
-def is_surely_callable(scope: Scope, node: ast.expr) -> bool:
-    """Whether it is worth assuming that a key function is not None."""
+def is_likely_callable(scope: Scope, node: ast.expr) -> bool:
+    """Whether a key function is seldom None."""
     hint = hints.of_expression(scope, node)
     is_method = isinstance(node, ast.Attribute) and natives.of_method(node.attr) is not None
     return (
@@ -56,8 +56,20 @@ def is_surely_callable(scope: Scope, node: ast.expr) -> bool:
     )
 
 
-def function_of(builder: Builder, node: ast.expr, at: ast.Call) -> Callback:
-    """Evaluates a function that will be called with one argument, and gives what writes such a call."""
+def function_of(builder: Builder, node: ast.expr, at: ast.Call, *, may_be_none: bool = True) -> Callback:
+    """Evaluates a function that will be called with one argument, and gives what writes such a call.
+
+    As a key or a filter, None stands for the function that gives its argument back.
+    """
+
+    def unless_none(callee: Operand, write: Callback) -> Callback:
+        def guard(other: Label) -> None:
+            builder.emit("jump_if_is", callee, NONE, to=other)
+
+        if not may_be_none or (isinstance(callee, Constant) and callee.hint is not None):
+            return write
+        return lambda item: calls.either(builder, guard, lambda _: write(item), lambda: item)
+
     if (
         isinstance(node, ast.Lambda)
         and [each.arg for each in node.args.args] == builder.scope.tree.names(node).parameters
@@ -78,11 +90,11 @@ def function_of(builder: Builder, node: ast.expr, at: ast.Call) -> Callback:
         owner, name = builder.copy(expressions.value(builder, node.value)), builder.scope.tree.mangled(node.attr)
         if not calls.has_hinted_methods(owner, name):
             method = builder.copy(calls.find_method(builder, node, owner, name))
-            return lambda item: calls.call_method(builder, at, method, owner, name, [item], {})
+            return unless_none(method, lambda item: calls.call_method(builder, at, method, owner, name, [item], {}))
         callee = builder.copy(expressions.attribute(builder, node, owner, name))
     else:
         callee = builder.copy(expressions.value(builder, node))
-    return lambda item: calls.apply(builder, at, callee, [item], {})
+    return unless_none(callee, lambda item: calls.apply(builder, at, callee, [item], {}))
 
 
 def _getter_in(scope: Scope, node: ast.expr) -> type | None:
@@ -99,7 +111,7 @@ def _writer_for(scope: Scope, node: ast.Call, hint: Any) -> Writer | None:
     if not node.args or not hints.is_definition(hint):
         return None
     source, options = node.args[0], {each.arg: each.value for each in node.keywords}
-    has_key = "key" not in options or is_surely_callable(scope, options["key"])
+    has_key = "key" not in options or is_likely_callable(scope, options["key"])
     if hint is sum and not options and all(_is_number(each) for each in node.args[1:]) and len(node.args) <= 2:
         return _sum
     is_reader = isinstance(source, ast.Call) and libraries.is_csv_reader(hints.of_expression(scope, source.func))
@@ -357,7 +369,7 @@ def _call_method(builder: Builder, node: ast.Call, attribute: ast.Attribute) -> 
         if not (
             is_apart
             and _has_plain_reverse(scope, options)
-            and ("key" not in options or is_surely_callable(scope, options["key"]))
+            and ("key" not in options or is_likely_callable(scope, options["key"]))
         ):
             return None
     elif name not in ("join", "extend") or options or len(node.args) != 1 or not loops.is_producer(scope, node.args[0]):

@@ -24,7 +24,7 @@ try:
     try:
         raise _0
     finally:
-        _0.__traceback__ = traceback
+        _0.with_traceback(traceback)
 except _1:
     return True
 except:

@@ -327,7 +327,7 @@ def _builtin_producer(builder: Builder, node: ast.Call, hint: Any, then: Then) -
             return partial(_enumerate, builder, node, start.value, then)
     if (hint is map or hint is filter) and len(node.args) == len(given) == 2:
         is_truth = hint is filter and isinstance(given[0], ast.Constant) and given[0].value is None
-        if is_truth or hint is map or consumers.is_surely_callable(builder.scope, given[0]):
+        if is_truth or hint is map or consumers.is_likely_callable(builder.scope, given[0]):
             return partial(_map_or_filter, builder, node, hint is map, is_truth, then)
     return iterators.producer_for(builder, node, hint, then)
 
@@ -372,7 +372,9 @@ def _enumerate(builder: Builder, node: ast.Call, start: int, then: Then) -> None
 
 
 def _map_or_filter(builder: Builder, node: ast.Call, is_map: bool, is_truth: bool, then: Then) -> None:
-    function = (lambda item: item) if is_truth else consumers.function_of(builder, node.args[0], node)
+    function = (
+        (lambda item: item) if is_truth else consumers.function_of(builder, node.args[0], node, may_be_none=not is_map)
+    )
 
     def produce(inner: Producer, consumer: Consumer) -> None:
         outside, done = builder.block, Label()

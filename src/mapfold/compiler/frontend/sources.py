@@ -51,6 +51,8 @@ def nested_code(outer: CodeType, node: Nested) -> CodeType:
 
 def has_nested_code(outer: CodeType, node: Nested) -> bool:
     """False where CPython has dropped it, as it cannot be reached."""
+    if all(column is None for *_, column in outer.co_positions()):
+        raise Unsupported("Python was started without debug ranges, which tell its inner functions apart")
     return (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset) in _codes_by_position(outer)
 
 

@@ -43,7 +43,8 @@ class Stub:
     def trace(self, error: BaseException) -> None:
         """Adds the user's line to the traceback, as if the error had come out of a call there."""
         frame = self._function_of("return _0()", 1)(sys._getframe)
-        error.__traceback__ = TracebackType(error.__traceback__, frame, frame.f_lasti, frame.f_lineno)
+        # Assigning the attribute would fail on a frozen dataclass.
+        BaseException.with_traceback(error, TracebackType(error.__traceback__, frame, frame.f_lasti, frame.f_lineno))
 
     def _function_of(self, body: str, arguments: int) -> FunctionType:
         path, name, qualified_name, namespace = self._frame
@@ -60,15 +61,10 @@ def position_of(node: Any) -> Position:
     return node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
 
 
-@lru_cache(maxsize=1024)
-def _tree(body: str, arguments: int) -> ast.Module:
-    parameters = ", ".join(f"_{place}" for place in range(arguments))
-    return ast.parse(f"def stub({parameters}):\n " + body.replace("\n", "\n "))
-
-
 @lru_cache(maxsize=4096)
 def _code(body: str, arguments: int, position: Position) -> CodeType:
-    tree = _tree(body, arguments)
+    parameters = ", ".join(f"_{place}" for place in range(arguments))
+    tree = ast.parse(f"def stub({parameters}):\n " + body.replace("\n", "\n "))
     node: Any
     for node in walk(tree):
         node.lineno, node.end_lineno, node.col_offset, node.end_col_offset = position

@@ -27,16 +27,17 @@ inline PyObject* box_scalar(Heap& heap, Value value) {
     }
     if (value.head & kWhole) return Py_NewRef(value.whole());
     const size_t size = value.size();
-    Heap::Copy& latest = heap.latest_copy;
-    if (size > kLongString && latest.view.bits == value.bits && latest.view.size() == size && latest.view.is(value.kind())) {
-        return Py_NewRef(latest.object);
+    const std::pair<uint64_t, uint64_t> name{value.bits, size << 8 | uint8_t(value.kind())};
+    if (size > kLongString) {
+        if (const auto known = heap.boxed_strings.find(name); known != heap.boxed_strings.end()) return Py_NewRef(known->second);
     }
     PyObject* made = value.is(Kind::kBytes) ? bytes_from(value.data(), size)
                      : size > 1 && (value.head & kAscii) ? text_from_ascii(value.data(), size)
                                                          : text_from_utf8(value.data(), size);
     if (size > kLongString) {
         heap.pin(made, size);
-        latest = {made, value};
+        heap.boxed_strings[name] = made;
+        heap.latest_copy = {made, value};
     }
     return made;
 }
@@ -54,6 +55,10 @@ class Boxer {
             const Value table = tables_.back();
             tables_.pop_back();
             fill_table(table);
+        }
+        if (is_mutable_) {
+            heap_.holds_objects = heap_.holds_boxes = true;
+            heap_.weigh_unknown();  // The boxes before this one may have come to hold anything.
         }
         return made.release();
     }
@@ -74,9 +79,8 @@ class Boxer {
                    : value.is(Kind::kTuple) ? PyTuple_New(container.size)
                    : value.is(Kind::kList) ? PyList_New(container.size)
                    : value.is(Kind::kSet)  ? PySet_New(nullptr) : new_dict(value.table().flavor));
-        // A mutable box may come to hold anything, of any size, so it is let go of soon.
-        heap_.pin(container.box = made.get(), value.is(Kind::kTuple) ? 0 : 4096);
-        if (!value.is(Kind::kTuple)) heap_.holds_objects = heap_.holds_boxes = true;
+        heap_.pin(container.box = made.get());
+        is_mutable_ |= !value.is(Kind::kTuple);
         if (!value.is_sequence()) {
             tables_.push_back(value);
         } else if (!next_) {
@@ -100,7 +104,8 @@ class Boxer {
         if (match.box) return match.box;
         const Owned subject(box_scalar(heap_, match.subject));
         const Owned made(PyObject_CallFunction(known.rematch, "OOI", match.pattern, subject.get(), match.mode));
-        heap_.pin(match.box = made.get(), match.subject.size());
+        heap_.pin(match.box = made.get());
+        ++heap_.epoch;
         return match.box;
     }
 
@@ -131,6 +136,7 @@ class Boxer {
     }
 
     Heap& heap_;
+    bool is_mutable_ = false;
     Value next_;  // The first of `sequences_`, so that a flat one needs no allocation.
     std::vector<Value> sequences_, tables_;
 };

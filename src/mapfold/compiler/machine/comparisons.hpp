@@ -164,7 +164,7 @@ class Sorting {
     static bool sort(Heap& heap, Value* items, const Value* keys, size_t count, bool reverse) {
         if (count < 2) return true;
         Entry* entries = heap.allocate<Entry>(2 * count);
-        Sorting sorting{heap, keys, reverse};
+        Sorting sorting{heap, keys, count, reverse};
         sorting.rank(entries, count);
         if (!sorting.merge_sort(entries, entries + count, count)) return false;
         Value* sorted = reinterpret_cast<Value*>(entries + count);
@@ -178,9 +178,10 @@ class Sorting {
         uint64_t rank, place;  // Different ranks settle the order.
     };
     static_assert(sizeof(Entry) == sizeof(Value));
-    static constexpr size_t kInsertionLimit = 16;
+    static constexpr size_t kInsertionLimit = 16, kLeastGarbage = 256 << 10;
 
-    Sorting(Heap& heap, const Value* keys, bool reverse) : heap_(heap), keys_(keys), reverse_(reverse) {}
+    Sorting(Heap& heap, const Value* keys, size_t count, bool reverse)
+        : heap_(heap), keys_(keys), reverse_(reverse), most_used_(heap.used() + kLeastGarbage + count * sizeof(Value)) {}
 
     // Ranks by the keys, or by the first members of tuples, if those are all of one simple kind.
     void rank(Entry* entries, size_t count) const {
@@ -204,7 +205,8 @@ class Sorting {
     MAPFOLD_INLINE bool precedes(Entry a, Entry b) {
         if (a.rank != b.rank) return a.rank < b.rank;
         const int found = has_failed_ ? kUnordered : order(heap_, keys_[a.place], keys_[b.place]);
-        has_failed_ = found == kUnordered;
+        // Comparing objects leaves views and pins behind, and nothing is collected during a sort.
+        has_failed_ = found == kUnordered || heap_.used() > most_used_;
         return found == (reverse_ ? 1 : -1);
     }
 
@@ -234,6 +236,7 @@ class Sorting {
     Heap& heap_;
     const Value* keys_;
     const bool reverse_;
+    const size_t most_used_;
     bool has_failed_ = false;
 };
 

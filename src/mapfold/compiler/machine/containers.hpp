@@ -83,18 +83,26 @@ inline Value gather(Heap& heap, Kind kind, const Items& items, int64_t start, si
     return made;
 }
 
-inline Value length_of_uncommon(Value a) {
+// A loop may measure one text again and again, or text that grows in place.
+inline size_t length_of_long(Heap& heap, Span text) {
+    Heap::Length& latest = heap.latest_length;
+    if (latest.text.data != text.data || latest.text.size > text.size) latest = {{text.data, 0}, 0};
+    latest = {text, latest.characters + count_characters({text.data + latest.text.size, text.size - latest.text.size})};
+    return latest.characters;
+}
+
+inline Value length_of_uncommon(Heap& heap, Value a) {
     if (PyObject* object = object_in(a)) {
         const bool is_plain = PyUnicode_CheckExact(object) || PyBytes_CheckExact(object) || Items(a) || dict_in(a) || PyAnySet_CheckExact(object);
         return is_plain ? integer(PyObject_Length(object)) : Value{};
     }
-    if (a.is_string()) return integer(int64_t(length_of(a)));
+    if (a.is_string()) return integer(int64_t(has_cheap_positions(a) ? length_of(a) : length_of_long(heap, a.span())));
     return a.is_sequence() || a.is_table() ? integer(a.sequence().size) : Value{};
 }
 
-MAPFOLD_INLINE Value call_len(Heap&, Value a) {
+MAPFOLD_INLINE Value call_len(Heap& heap, Value a) {
     if (a.head & kAscii) return integer(int64_t(a.size()));
-    return a.is_sequence() && a.sequence().size ? integer(a.sequence().size) : length_of_uncommon(a);
+    return a.is_sequence() && a.sequence().size ? integer(a.sequence().size) : length_of_uncommon(heap, a);
 }
 
 // Where an index falls among `size` items. It is at least `size` if it falls outside.
@@ -105,12 +113,14 @@ inline Value item_of_string(Heap& heap, Value string, Value index) {
         const size_t size = size_t(PyUnicode_GET_LENGTH(string.object())), at = place_of(index, size);
         return at < size ? call_chr(heap, integer(PyUnicode_READ_CHAR(string.object(), at))) : Value{};
     }
-    if (!(string = heap.string(string)) || !has_cheap_positions(string)) return {};
-    const size_t size = length_of(string), at = place_of(index, size);
-    if (at >= size) return {};
-    if (string.is(Kind::kBytes)) return integer(string.data()[at]);
-    const size_t start = size == string.size() ? at : skip_characters(string.span(), 0, at);
-    return string.part(start, width_of(string.data()[start]));
+    if (!(string = heap.string(string)) || !is_cheap_position(string, index)) return {};
+    if (string.head & kAscii || string.is(Kind::kBytes)) {
+        const size_t at = place_of(index, string.size());
+        return at >= string.size() ? Value{} : string.is(Kind::kBytes) ? integer(string.data()[at]) : string.part(at, 1);
+    }
+    const size_t start = offset_of(string.span(), index.integer());
+    const bool is_outside = start == string.size() || (!start && index.integer() < -1 && !offset_of(string.span(), index.integer() + 1));
+    return is_outside || !string.size() ? Value{} : string.part(start, width_of(string.data()[start]));
 }
 
 inline Value item_of_uncommon(Heap& heap, Instruction& step, Value container, Value index) {
@@ -158,14 +168,16 @@ MAPFOLD_INLINE size_t bound_of(Value bound, size_t size, size_t otherwise) {
 inline Value slice_uncommon(Heap& heap, Value whole, Value from, Value to) {
     const Items items(whole);
     const bool is_object = whole.is(Kind::kObject) && PyUnicode_CheckExact(whole.object());
-    if (!items && !is_object && (!(whole = heap.string(whole)) || !has_cheap_positions(whole))) return {};
-    const size_t size = items ? items.size : is_object ? size_t(PyUnicode_GET_LENGTH(whole.object())) : length_of(whole);
+    if (!items && !is_object && !(whole = heap.string(whole))) return {};
+    if (whole.is(Kind::kText) && !(whole.head & kAscii)) {
+        if (!is_cheap_position(whole, from) || !is_cheap_position(whole, to)) return {};
+        const size_t start = offset_of(whole.span(), from.integer());
+        return whole.part(start, std::max(start, to.is(Kind::kNone) ? whole.size() : offset_of(whole.span(), to.integer())) - start);
+    }
+    const size_t size = items ? items.size : is_object ? size_t(PyUnicode_GET_LENGTH(whole.object())) : whole.size();
     const size_t start = bound_of(from, size, 0), end = std::max(start, bound_of(to, size, size));
     if (items) return gather(heap, items.kind, items, int64_t(start), end - start);
-    if (is_object) return heap.adopt(PyUnicode_Substring(whole.object(), Py_ssize_t(start), Py_ssize_t(end)));
-    if (size == whole.size()) return whole.part(start, end - start);
-    const size_t first = skip_characters(whole.span(), 0, start);
-    return whole.part(first, (end == size ? whole.size() : skip_characters(whole.span(), first, end - start)) - first);
+    return is_object ? heap.adopt(PyUnicode_Substring(whole.object(), Py_ssize_t(start), Py_ssize_t(end))) : whole.part(start, end - start);
 }
 
 MAPFOLD_INLINE Value get_slice(Heap& heap, Value whole, Value from, Value to) {
@@ -237,8 +249,10 @@ inline Value repeat(Heap& heap, Value original, Value times) {
         return finish(heap, string.kind(), start, to, string.head & kAscii);
     }
     const Value made = heap.sequence(Kind::kList, 0, count * each);
-    for (size_t i = 0; i < count; ++i) {
-        if (!call_extend(heap, made, original)) return {};
+    if (count && !call_extend(heap, made, original)) return {};
+    Sequence& list = made.sequence();
+    for (; list.size < count * each; list.size += std::min(list.size, list.capacity - list.size)) {
+        std::copy_n(list.items, std::min(list.size, list.capacity - list.size), list.items + list.size);
     }
     return pointer(items.kind, &made.sequence());
 }
@@ -248,13 +262,13 @@ MAPFOLD_INLINE Value multiply_in_place(Heap& heap, Value a, Value b) {
     return a.is_number() || type_of(a) != &PyList_Type ? multiply(heap, a, b) : Value{};
 }
 
-// Taking an item out of a large dictionary would move the rest, so that is left to Python.
+// Taking an item out moves the rest and drops the index, so doing that often, or to a large table, is left to Python.
 inline Value pop_key(Heap& heap, Table& table, Value key, Value otherwise) {
-    constexpr size_t kMostMoved = 64;
+    constexpr size_t kMostMoved = 64, kMostRemovals = 8;
     if (!(key = key_from(heap, key))) return {};
     Item *item = find(heap, table, key), *end = table.items + table.size;
     if (!item) return otherwise;
-    if (table.was_walked || table.size > kMostMoved) return {};
+    if (table.was_walked || table.size > kMostMoved || (table.size > kMostScanned && ++table.removals > kMostRemovals)) return {};
     const Value value = item->value;
     std::copy(item + 1, end, item);
     --table.size;

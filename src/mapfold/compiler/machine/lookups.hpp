@@ -37,12 +37,12 @@ inline bool hashes_plainly(Heap& heap, Value value, int depth = 0) {
 // It is made once the lookups since the table could last have changed outnumber its keys.
 class Mirror : public Cache {
    public:
-    // Its values are the dictionary's own objects, borrowed. Null if there is no copy.
+    // Its values are the dictionary's own objects, pinned, since another thread may replace them. Null if there is no copy.
     MAPFOLD_INLINE Table* of(const Heap& machine_heap, PyObject* original) {
         if (MAPFOLD_RARELY(original != original_ || (machine_heap.epoch != epoch_ && !PyFrozenSet_CheckExact(original)))) {
             original_ = original;
             epoch_ = machine_heap.epoch;
-            table_ = nullptr;
+            if (std::exchange(table_, nullptr)) heap.clear();
             const Py_ssize_t size = PyDict_Check(original) ? PyDict_GET_SIZE(original) : PySet_GET_SIZE(original);
             lookups_left_ = size > kMostKeys ? -1 : 2 * size + 8;
         }
@@ -58,15 +58,15 @@ class Mirror : public Cache {
     static constexpr Py_ssize_t kMostKeys = 20000;  // A copy is outside the memory budget.
 
     void copy() {
-        heap.clear();
         Table& table = heap.table(Kind::kDict, 0).table();
         const Owned keys(PyObject_GetIter(original_));
         PyObject* value = nullptr;
         for (Py_ssize_t position = 0; PyObject* next = PyIter_Next(keys.get());) {
             const Owned original_key(next);
             const Value key = key_from(heap, heap.unbox(next));
-            if (!key) return;
             if (PyDict_Check(original_)) PyDict_Next(original_, &position, nullptr, &value);
+            if (!key || (value && Py_TYPE(value)->tp_finalize)) return heap.clear();
+            if (value) heap.pin(value);
             insert(heap, table, nullptr, key, pointer(Kind::kObject, value));
         }
         if (table.size) index_items(heap, table, 4);

@@ -354,6 +354,7 @@ class Machine {
         if (heap.is_due) {
             const size_t live = Collector::collect(heap, registers_.data(), registers_.data() + variables_);
             heap.limit(std::max(kLeastLimit, 3 * live));
+            heap.note_collection();
             heap.is_due = collects_always;
         }
         if (executed_ - paused_at_ <= kBetweenPauses) return;

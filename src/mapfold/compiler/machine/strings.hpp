@@ -26,6 +26,14 @@ inline size_t skip_characters(Span text, size_t start, size_t count) {
     return start;
 }
 
+// The offset of a bound of a slice, which counts from the end if it is negative.
+inline size_t offset_of(Span text, int64_t bound) {
+    if (bound >= 0) return skip_characters(text, 0, size_t(bound));
+    size_t at = text.size;
+    while (bound && at) bound += !is_continuation(text.data[--at]);
+    return at;
+}
+
 // Copies to the top of the heap, where writing past the end does no harm.
 MAPFOLD_INLINE uint8_t* put(uint8_t* to, Value string) {
     copy_string(to, string.span());
@@ -393,6 +401,11 @@ inline Value remove_affix(Heap& heap, Value string, Value affix) {
 // Positions in long wide text are left to CPython, whose own form of it finds them without a scan.
 MAPFOLD_INLINE bool has_cheap_positions(Value string) {
     return string.head & kAscii || string.is(Kind::kBytes) || string.size() <= kLongString;
+}
+
+// The same for one position, which is cheap in any text if it is near an end.
+MAPFOLD_INLINE bool is_cheap_position(Value string, Value position) {
+    return has_cheap_positions(string) || position.bits + kLongString <= 2 * kLongString;
 }
 
 inline Value call_find(Heap& heap, Value string, Value needle, Value from) {
