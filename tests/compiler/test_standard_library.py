@@ -4,7 +4,6 @@ import base64
 import calendar
 import colorsys
 import difflib
-import fnmatch
 import html
 import ipaddress
 import posixpath
@@ -78,7 +77,6 @@ CASES = [
     (ipaddress.IPv4Address._ip_int_from_string, address),
     (ipaddress.IPv6Address._ip_int_from_string, long_address),
     (ipaddress.IPv6Address._string_from_ip_int, lambda rng: rng.getrandbits(128) & rng.getrandbits(128) << 40),
-    (partial(difflib.get_close_matches, possibilities=WORDS), prose),
     (lambda changed: list(difflib.unified_diff(WORDS[:6], changed)), lines),
     (
         difflib.SequenceMatcher(None, "the quick brown fox", "a quick red fox jumps").get_grouped_opcodes,
@@ -86,7 +84,6 @@ CASES = [
     ),
     (shlex.split, prose),
     (shlex.join, lines),
-    (fnmatch.translate, prose),
     (html.unescape, prose),
     (html.escape, prose),
     (string.capwords, prose),

@@ -105,7 +105,7 @@ cdef extern from "mapfold/kernel/table.hpp" namespace "mapfold":
         size_t size_for(const uint8_t*, size_t) except +
         @staticmethod
         void lay_out(const uint8_t*, size_t, uint8_t*) except +
-        void borrow(const uint8_t*)
+        void borrow(const uint8_t*) except +
         const uint8_t* find(const uint8_t*, size_t, const uint8_t*&)
 
 

@@ -3,9 +3,10 @@
 //     uint64 number of buckets, that many Buckets and one to end the last, the entries, slack
 //     an entry: uint32 size, then all of one key's packed records
 //
-// Entries lie in the order of their buckets. The buckets are few enough to stay in the processor's cache, so a key
-// that is absent seldom reads anything else, and one that is present waits for memory once.
+// Entries lie in the order of their buckets. A key that is absent seldom reads more than its bucket.
 #pragma once
+
+#include <vector>
 
 #include "record.hpp"
 
@@ -52,15 +53,19 @@ class HashTable {
     void borrow(const uint8_t* table) {
         table_ = table;
         count_ = load<uint64_t>(table);
+        guide_.clear();
+        if (count_ < kLeastGuided || count_ > kMostGuided) return;
+        for (size_t index = 0; index < count_ + kStride; index += kStride) guide_.push_back(bucket_at(std::min<size_t>(index, count_)).start);
     }
 
     // The key's first record, or null. Its last ends at `end`. The key needs slack.
     MAPFOLD_INLINE const uint8_t* find(const uint8_t* key, size_t size, const uint8_t*& end) const {
         const uint64_t hash = hash_bytes(key, size);
-        const uint8_t* place = table_ + sizeof count_ + index_of(hash, count_) * sizeof(Bucket);
-        const Bucket bucket = load<Bucket>(place);
+        const size_t index = index_of(hash, count_);
+        if (!guide_.empty()) prefetch_entries(index);
+        const Bucket bucket = bucket_at(index);
         if (filter_of(hash) & ~bucket.filter) return nullptr;
-        const uint8_t *at = table_ + bucket.start, *stop = table_ + load<Bucket>(place + sizeof bucket).start;
+        const uint8_t *at = table_ + bucket.start, *stop = table_ + bucket_at(index + 1).start;
         for (size_t line = 1; line < kLinesAtOnce; ++line) {
             __builtin_prefetch(at + std::min<size_t>(line * kLine, stop - at - 1));
         }
@@ -81,6 +86,16 @@ class HashTable {
     };
 
     static constexpr size_t kKeysPerBucket = 2, kLine = 64, kLinesAtOnce = 4;
+    static constexpr size_t kStride = 8, kLeastGuided = 1 << 14, kMostGuided = 1 << 20;
+
+    MAPFOLD_INLINE Bucket bucket_at(size_t index) const { return load<Bucket>(table_ + sizeof count_ + index * sizeof(Bucket)); }
+
+    // Guesses where a bucket's entries are, so that they and the bucket are awaited together.
+    MAPFOLD_INLINE void prefetch_entries(size_t index) const {
+        const size_t before = guide_[index / kStride], after = guide_[index / kStride + 1];
+        const uint8_t* guess = table_ + before + (after - before) * (index % kStride) / kStride - kLine;
+        for (size_t line = 0; line < kLinesAtOnce; ++line) __builtin_prefetch(guess + line * kLine);
+    }
 
     static size_t buckets_for(size_t keys) { return keys / kKeysPerBucket + 1; }
     static size_t entries_offset(size_t buckets) { return sizeof(uint64_t) + (buckets + 1) * sizeof(Bucket); }
@@ -107,6 +122,7 @@ class HashTable {
 
     const uint8_t* table_ = nullptr;
     uint64_t count_ = 0;
+    std::vector<uint32_t> guide_;  // The start of every few buckets, which is little enough to stay in the cache.
 };
 
 }  // namespace mapfold

@@ -130,6 +130,17 @@ MAPFOLD_INLINE Value call_abs(Heap& heap, Value a) {
     return !a.is_integer() ? Value{} : a.integer() < 0 ? negate(heap, a) : integer(a.integer());
 }
 
+constexpr uint64_t kOnes = 0x0101010101010101;
+
+// The number that the first one to eight bytes of a word spell, all at once, or -1.
+MAPFOLD_INLINE int64_t eight_digits(uint64_t word, size_t count) {
+    word = (word ^ kOnes * '0') << (64 - 8 * count);
+    if (((word + kOnes * 0x76) | word) & kOnes * 0x80) return -1;
+    word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
+    word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
+    return int64_t((word * 10000 + (word >> 32)) & 0xffffffff);
+}
+
 // Up to 18 digits, with an optional minus sign before them and an optional point between them.
 struct Digits {
     int64_t magnitude = 0;
@@ -140,6 +151,10 @@ struct Digits {
         is_negative = text.size && text.data[0] == '-';
         const uint8_t *const first = text.data + is_negative, *const end = text.data + text.size;
         if (first == end || end - first > 18) return;
+        if (end - first <= 8) {
+            read_short(load<uint64_t>(first), size_t(end - first));
+            return;
+        }
         for (const uint8_t* at = first; at < end; ++at) {
             if (uint8_t(*at - '0') < 10) {
                 magnitude = magnitude * 10 + (*at - '0');
@@ -152,22 +167,24 @@ struct Digits {
         is_valid = true;
     }
     MAPFOLD_INLINE int64_t signed_digits() const { return is_negative ? -magnitude : magnitude; }
+
+   private:
+    // With no loop, whose length the processor could not predict.
+    MAPFOLD_INLINE void read_short(uint64_t word, size_t count) {
+        const uint64_t others = word ^ kOnes * '.', points = (others - kOnes) & ~others & kOnes * 0x80;
+        if (const size_t point = size_t(__builtin_ctzll(points | uint64_t(1) << 63)) / 8; point && point + 1 < count) {
+            const uint64_t before = (uint64_t(1) << 8 * point) - 1;
+            word = (word & before) | (word >> 8 & ~before);
+            decimals = int(--count - point);
+        }
+        is_valid = (magnitude = eight_digits(word, count)) >= 0;
+    }
 };
 
 constexpr uint64_t power_of_ten(size_t exponent) {
     uint64_t result = 1;
     while (exponent--) result *= 10;
     return result;
-}
-
-// The number that one to eight digits spell, all at once, or -1.
-MAPFOLD_INLINE int64_t eight_digits(const uint8_t* from, size_t count) {
-    constexpr uint64_t kOnes = 0x0101010101010101;
-    uint64_t word = (load<uint64_t>(from) ^ kOnes * '0') << (64 - 8 * count);
-    if (((word + kOnes * 0x76) | word) & kOnes * 0x80) return -1;
-    word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
-    word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
-    return int64_t((word * 10000 + (word >> 32)) & 0xffffffff);
 }
 
 inline Span without_blanks(Span text) {
@@ -186,8 +203,8 @@ inline Value parse_uncommon_integer(Heap& heap, Value a) {
 
 MAPFOLD_INLINE Value call_int(Heap& heap, Value a) {
     if (const size_t size = a.size(); a.is_string() && size - 1 < 16) {
-        const int64_t high = size > 8 ? eight_digits(a.data(), size - 8) : 0;
-        const int64_t low = size > 8 ? eight_digits(a.data() + size - 8, 8) : eight_digits(a.data(), size);
+        const int64_t high = size > 8 ? eight_digits(load<uint64_t>(a.data()), size - 8) : 0;
+        const int64_t low = size > 8 ? eight_digits(load<uint64_t>(a.data() + size - 8), 8) : eight_digits(load<uint64_t>(a.data()), size);
         if ((high | low) >= 0) return integer(high * 100000000 + low);
     }
     return parse_uncommon_integer(heap, a);
@@ -230,8 +247,13 @@ inline Value call_decimal(Heap& heap, Value a) {
     return {uint64_t(Kind::kDecimal) | uint64_t(std::max(digits.decimals, 0)) << 32, uint64_t(digits.signed_digits())};
 }
 
-inline Value call_round(Heap&, Value a, Value places) {
-    if (!places) return a.is(Kind::kFloat) ? whole(std::nearbyint(a.real())) : a.is(Kind::kInt) ? a : Value{};
+// A sum this large has no room for a fraction, so adding rounds.
+MAPFOLD_INLINE double nearest_even(double number) {
+    return std::fabs(number) < 0x1p51 ? number + 0x1.8p52 - 0x1.8p52 : std::nearbyint(number);
+}
+
+MAPFOLD_INLINE Value call_round(Heap&, Value a, Value places) {
+    if (!places) return a.is(Kind::kFloat) ? whole(nearest_even(a.real())) : a.is(Kind::kInt) ? a : Value{};
     if (!places.is(Kind::kInt) || places.bits > 20) return {};
     if (!a.is(Kind::kFloat) || !(std::fabs(a.real()) < 1e15)) return a.is(Kind::kInt) ? a : Value{};
     Buffer& digits = shared_buffer();
