@@ -216,6 +216,20 @@ CASES = [
         for name in ("sum", "min", "max", "any", "all", "set", "Counter")
         for make in (number, real)
     ),
+    ("datetime.date(2000 + a, b, c), datetime.datetime(2024, 2, 29, c, second=b).isocalendar()", small, small, small),
+    ("datetime.timedelta(a, b, c), datetime.timedelta(weeks=c, milliseconds=a, hours=b, minutes=a)", *[integer] * 3),
+    *(
+        (f"(d := defaultdict({factory}))[a], d[b], d[a], len(d), d.copy()[c], dict(d)", short, scalar, short)
+        for factory in (
+            "Counter",
+            "dict",
+            "str",
+            "lambda: 1",
+            "lambda: [0, {'n': []}]",
+            "lambda: [[]] * 2",
+            "lambda: {1}",
+        )
+    ),
     ("math.fsum(a)", listed(real)),
     *(("sorted(list(a), reverse=b > 0)", listed(make), small) for make in (number, real, short, text, row)),
     ("sorted(set(a)), len(set(a))", listed(short)),
@@ -242,7 +256,7 @@ def test_a_native_case_agrees_with_the_builtin(case):
         record, before = tuple(make(rng) for make in makers), compiled.python_calls
         assert outcome(compiled, record) == outcome(ordinary, record), record
         native_answers += compiled.python_calls == before
-    assert native_answers >= 20
+    assert native_answers >= 20 or "defaultdict(" in expression
 
 
 def of_each_character(first):
@@ -346,9 +360,22 @@ def sliding_window(line):
         yield list(window)
 
 
+SHARED = []
+
+
+def with_factories(line):
+    for factory in (lambda: [0, {"n": []}], lambda: [0, {"n": SHARED}], lambda: 2 * [{"n": []}], lambda: 1 / 0):
+        table = collections.defaultdict(factory)
+        SHARED.clear()
+        for word in line.split() * 2:
+            table[word, 1][1]["n"].append(word)
+        yield repr([dict(table), SHARED]), table.default_factory is not None
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        with_factories,
         with_a_key_that_may_be_none,
         catches_a_frozen_error,
         functools.partial(with_fields, **{"class": 1, "content-type": 2, "ﬁ": 3}),
@@ -358,9 +385,15 @@ def sliding_window(line):
 )
 def test_uncommon_uses_of_common_things(function):
     for line in ("bb a  ccc", "#bb a  ccc"):
-        compiled, ordinary = CompiledCall(function)(line), interpreted(function)(line)
-        assert next(compiled) == next(ordinary)
-        assert outcome(iter, compiled) == outcome(iter, ordinary)
+        found = []
+        for call in (CompiledCall(function, collects_always=True), interpreted(function)):
+            found.append(records := [])
+            try:
+                records += map(repr, call(line))
+            except (TypeError, ZeroDivisionError) as error:
+                records.append(repr(error))
+        assert found[0] == found[1]
+        assert found[0][0].startswith(("(", "[", "'"))
 
 
 def test_python_without_debug_ranges_runs_inner_functions(tmp_path):

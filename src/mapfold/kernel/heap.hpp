@@ -77,7 +77,7 @@ class Heap {
     }
     MAPFOLD_INLINE Value table(Kind kind, size_t capacity, Flavor flavor = Flavor::kPlain) {
         Table* made = allocate<Table>(1, capacity * sizeof(Item));
-        *made = {{nullptr, 0, uint32_t(capacity)}, reinterpret_cast<Item*>(made + 1), nullptr, 0, nullptr, flavor, false, 0};
+        *made = {{nullptr, 0, uint32_t(capacity)}, reinterpret_cast<Item*>(made + 1), nullptr, 0, {nullptr}, flavor, false, 0};
         return pointer(kind, made);
     }
     template <typename T>

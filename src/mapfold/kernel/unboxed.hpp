@@ -109,14 +109,17 @@ struct Item {
 };
 
 // What a dictionary is, and so what it gives for a missing key.
-enum class Flavor : uint8_t { kPlain, kCounter, kDefaultInt, kDefaultFloat, kDefaultList, kDefaultSet };
+enum class Flavor : uint8_t { kPlain, kCounter, kDefault };
 
 // Items in the order of their insertion.
 struct Table : Container {
     Item* items;
     uint32_t* slots;  // Open addressing: an item's place plus 1. Null until a search would be slow without them.
     uint32_t mask;
-    PyTypeObject* type;  // Of an instance. It is lasting.
+    union {
+        PyTypeObject* type;  // Of an instance. It is lasting.
+        PyObject* factory;   // Of a defaultdict. It is pinned.
+    };
     Flavor flavor;
     bool was_walked;  // Then a loop may hold a place in it, so items must not move.
     uint8_t removals;

@@ -33,6 +33,7 @@ from mapfold.compiler.frontend.stubs import Frame
 from mapfold.support.user_modules import PACKAGE
 
 _DEEPEST = 12
+_RECURSIONS = 3  # A recursive function is compiled this many levels deep, which is as deep as most records go.
 _BUNDLED_JOBS = PACKAGE + "jobs"
 
 
@@ -67,7 +68,8 @@ class Body:
 
     def fits_in(self, scope: Scope) -> bool:
         is_live = not isinstance(self._target, Closure) or self._target.scope.is_open
-        return is_live and len(scope.callers) < _DEEPEST and self.node not in scope.callers
+        most_nested = 1 if isinstance(self._target, Closure) else _RECURSIONS
+        return is_live and len(scope.callers) < _DEEPEST and scope.callers.count(self.node) < most_nested
 
     def scope(self, caller: Scope) -> Scope:
         if isinstance(self._target, Closure):

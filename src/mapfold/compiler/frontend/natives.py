@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -76,6 +77,11 @@ _FUNCTIONS: dict[Any, Native] = {
     defaultdict: Native("defaultdict", 1, 1),
     csv_rows.read_row: Native("read_csv_row", 6, 6),
     Decimal: Native("decimal", 1, 1),
+    date: Native("date", 3, 3, in_registers=0),
+    datetime: Native("datetime", 3, 7, ("hour", "minute", "second", "microsecond"), 0),
+    timedelta: Native(
+        "timedelta", 0, 7, ("days", "seconds", "microseconds", "milliseconds", "minutes", "hours", "weeks"), 0
+    ),
     encode_key: Native("encode_key", 1, 1),
     add_count: Native("add_count", 3, 3),
     **{getattr(re, name): Native(name, 2, 3, ("flags",), 2, 1) for name in ("match", "fullmatch", "search", "findall")},
@@ -98,7 +104,8 @@ _METHODS: dict[str, Native] = {
     "split": Native("split", 1, 3, ("maxsplit",)),  # A pattern's has no `sep`.
     **{name: Native(name, 1, 2, ("encoding",)) for name in ("encode", "decode")},
     **dict.fromkeys(
-        ["date", "weekday", "isoweekday", "toordinal", "total_seconds", "timestamp"], Native("inert_method", 1, 1)
+        ["date", "weekday", "isoweekday", "isocalendar", "toordinal", "total_seconds", "timestamp"],
+        Native("inert_method", 1, 1),
     ),
     "add": Native("set_add", 2, 2),
     "sub": Native("substitute", 3, 3),

@@ -78,7 +78,7 @@ class Boxer {
         Owned made(value.is(Kind::kInstance) ? new_instance(value.table().type)
                    : value.is(Kind::kTuple) ? PyTuple_New(container.size)
                    : value.is(Kind::kList) ? PyList_New(container.size)
-                   : value.is(Kind::kSet)  ? PySet_New(nullptr) : new_dict(value.table().flavor));
+                   : value.is(Kind::kSet)  ? PySet_New(nullptr) : new_dict(value.table()));
         heap_.pin(container.box = made.get());
         is_mutable_ |= !value.is(Kind::kTuple);
         if (!value.is_sequence()) {
@@ -91,13 +91,10 @@ class Boxer {
         return made.release();
     }
 
-    static PyObject* new_dict(Flavor flavor) {
-        if (flavor == Flavor::kPlain) return PyDict_New();
-        if (flavor == Flavor::kCounter) {
-            return PyDict_Type.tp_new(reinterpret_cast<PyTypeObject*>(known.counter), Owned(PyTuple_New(0)).get(), nullptr);
-        }
-        PyTypeObject* const factories[] = {&PyLong_Type, &PyFloat_Type, &PyList_Type, &PySet_Type};
-        return PyObject_CallOneArg(known.defaultdict, reinterpret_cast<PyObject*>(factories[int(flavor) - int(Flavor::kDefaultInt)]));
+    static PyObject* new_dict(const Table& table) {
+        if (table.flavor == Flavor::kPlain) return PyDict_New();
+        if (table.flavor == Flavor::kDefault) return PyObject_CallOneArg(known.defaultdict, table.factory);
+        return PyDict_Type.tp_new(reinterpret_cast<PyTypeObject*>(known.counter), Owned(PyTuple_New(0)).get(), nullptr);
     }
 
     PyObject* box_match(Match& match) {

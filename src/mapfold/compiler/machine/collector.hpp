@@ -82,6 +82,7 @@ class Collector {
         copy->items = reinterpret_cast<decltype(old.items)>(copy + 1);
         std::copy_n(old.items, old.size, copy->items);
         if constexpr (std::is_same_v<T, Table>) {
+            if (old.flavor == Flavor::kDefault) to_.pin(old.factory);
             if (old.slots) std::copy_n(old.slots, size_t(old.mask) + 1, copy->slots = to_.allocate<uint32_t>(size_t(old.mask) + 1));
         }
         pending_.push_back({reinterpret_cast<Value*>(copy + 1), old.size * sizeof *old.items / sizeof(Value)});

@@ -62,11 +62,10 @@ inline Value make_set(Heap& heap, Instruction& step) {
 }
 
 inline Value call_defaultdict(Heap& heap, Value factory) {
-    PyTypeObject* const factories[] = {&PyLong_Type, &PyFloat_Type, &PyList_Type, &PySet_Type};
-    for (int i = 0; i < 4 && factory.is(Kind::kObject); ++i) {
-        if (factory.object() == reinterpret_cast<PyObject*>(factories[i])) return heap.table(Kind::kDict, 0, Flavor(int(Flavor::kDefaultInt) + i));
-    }
-    return {};
+    if (!factory.is(Kind::kObject) || (!empty_value(heap, factory.object()) && !is_bare_function(factory.object()))) return {};
+    const Value made = heap.table(Kind::kDict, 0, Flavor::kDefault);
+    heap.pin(made.table().factory = factory.object());
+    return made;
 }
 
 // `count` of the items, from `start` in steps of `stride`, as a new tuple or list.
@@ -310,6 +309,7 @@ inline Value call_copy(Heap& heap, Value original) {
     const Table* table = unboxed_table(original, Kind::kDict);
     if (!table) return {};
     const Value made = heap.table(Kind::kDict, table->size, table->flavor);
+    made.table().factory = table->factory;
     std::copy_n(table->items, made.table().size = table->size, made.table().items);
     return made;
 }

@@ -177,15 +177,55 @@ inline Value call_setdefault(Heap& heap, Instruction& step) {
     return put_in_dict(heap, *step.a, *step.b, value) ? value : Value{};
 }
 
+// What calling the type with no arguments gives, or absent.
+inline Value empty_value(Heap& heap, PyObject* factory) {
+    const PyTypeObject* type = reinterpret_cast<PyTypeObject*>(factory);
+    if (type == &PyLong_Type || type == &PyFloat_Type) return type == &PyLong_Type ? integer(0) : real(0);
+    if (type == &PyList_Type) return heap.sequence(Kind::kList, 0, 2);
+    if (type == &PySet_Type || type == &PyDict_Type) return heap.table(type == &PySet_Type ? Kind::kSet : Kind::kDict, 2);
+    return factory == known.counter ? heap.table(Kind::kDict, 2, Flavor::kCounter) : Value{};
+}
+
+// Whether it is a function that holds no objects, such as `lambda: [0, 0]`, so that pinning it cannot be noticed.
+inline bool is_bare_function(PyObject* object) {
+    return PyFunction_Check(object) && !PyFunction_GET_CLOSURE(object) && !PyFunction_GET_DEFAULTS(object) && !PyFunction_GET_KW_DEFAULTS(object);
+}
+
+// An unboxed copy of a small list or dictionary to which nothing else refers, or else absent.
+inline Value unboxed_copy(Heap& heap, PyObject* object, int depth = 0) {
+    constexpr Py_ssize_t kMostCopied = 64, kDeepest = 2;
+    const bool is_list = PyList_CheckExact(object);
+    if ((!is_list && !PyDict_CheckExact(object)) || Py_REFCNT(object) > 1 || PyObject_Length(object) > kMostCopied) return {};
+    const auto member = [&](PyObject* inner) {
+        const Value value = heap.storable(heap.unbox(inner));
+        return value || depth == kDeepest ? value : unboxed_copy(heap, inner, depth + 1);
+    };
+    const size_t size = size_t(PyObject_Length(object));
+    const Value made = is_list ? heap.sequence(Kind::kList, size, size) : heap.table(Kind::kDict, size);
+    for (size_t i = 0; is_list && i < size; ++i) {
+        if (!(made.sequence().items[i] = member(PyList_GET_ITEM(object, i)))) return {};
+    }
+    PyObject *key, *content;
+    for (Py_ssize_t position = 0; !is_list && PyDict_Next(object, &position, &key, &content);) {
+        const Value value = member(content);
+        if (!value || !put_in_dict(heap, made, heap.unbox(key), value)) return {};
+    }
+    return made;
+}
+
 // What indexing gives for a key that the dictionary lacks.
 inline Value value_for_missing(Heap& heap, Value dict, Value key) {
     if (type_of(dict) == reinterpret_cast<PyTypeObject*>(known.counter)) return integer(0);
-    const Flavor flavor = unboxed_table(dict, Kind::kDict) ? dict.table().flavor : Flavor::kPlain;
-    if (flavor == Flavor::kPlain) return {};
-    const Value made = flavor == Flavor::kDefaultInt ? integer(0) : flavor == Flavor::kDefaultFloat ? real(0)
-                       : flavor == Flavor::kDefaultList ? heap.sequence(Kind::kList, 0, 2) : heap.table(Kind::kSet, 2);
-    put_in_dict(heap, dict, key, made);
-    return made;
+    if (!unboxed_table(dict, Kind::kDict) || dict.table().flavor != Flavor::kDefault) return {};
+    PyObject* const factory = dict.table().factory;
+    if (const Value made = empty_value(heap, factory)) return put_in_dict(heap, dict, key, made), made;
+    // The function cannot reach the dictionary, which has never been an object.
+    ++heap.epoch;
+    const Owned result(PyObject_CallNoArgs(factory));
+    Value made = heap.storable(heap.unbox(result.get()));
+    if (made || (made = unboxed_copy(heap, result.get()))) return put_in_dict(heap, dict, key, made), made;
+    if (PyDict_SetItem(Owned(box(heap, dict)).get(), Owned(box(heap, key)).get(), result.get())) throw PythonError();
+    return heap.share(result.get());
 }
 
 inline Value call_add(Heap& heap, Value set, Value member) {

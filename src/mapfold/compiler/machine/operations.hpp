@@ -112,7 +112,8 @@
     CALL(read_csv_row, call_read_csv_row) \
     \
     CALL(strptime, call_strptime) CALL(fromisoformat, call_fromisoformat) CALL(strftime, call_strftime) \
-    CALL(isoformat, call_isoformat) CALL(inert_method, call_inert_method)
+    CALL(isoformat, call_isoformat) CALL(inert_method, call_inert_method) \
+    CALL(date, call_date<false>) CALL(datetime, call_date<true>) CALL(timedelta, call_timedelta)
 // clang-format on
 
 namespace mapfold::vm {

@@ -71,6 +71,34 @@ inline Value call_fromisoformat(Heap& heap, Instruction& step) {
     return is_date ? heap.adopt(PyDate_FromDate(time.year, time.month, time.day)) : make_datetime(heap, step, time);
 }
 
+// False unless all the operands are integers that fit in an int, or left out.
+inline bool read_integers(const Instruction& step, int* numbers) {
+    for (const Value* operand : step.operands) {
+        if (*operand && (!operand->is(Kind::kInt) || operand->integer() != int(operand->bits))) return false;
+        *numbers++ = *operand ? int(operand->bits) : 0;
+    }
+    return true;
+}
+
+// `date(...)`, or `datetime(...)` with no zone.
+template <bool kHasTime>
+inline Value call_date(Heap& heap, Instruction& step) {
+    int n[7] = {};
+    if (!read_integers(step, n)) return {};
+    return adopt_or_decline(heap, kHasTime ? PyDateTime_FromDateAndTime(n[0], n[1], n[2], n[3], n[4], n[5], n[6]) : PyDate_FromDate(n[0], n[1], n[2]));
+}
+
+// The operands are days, seconds, microseconds, milliseconds, minutes, hours and weeks.
+inline Value call_timedelta(Heap& heap, Instruction& step) {
+    int n[7] = {};
+    if (!read_integers(step, n)) return {};
+    const int64_t microseconds = n[2] + int64_t(1000) * n[3];
+    const int64_t seconds = n[1] + int64_t(60) * n[4] + int64_t(3600) * n[5] + microseconds / 1'000'000;
+    const int64_t days = n[0] + int64_t(7) * n[6] + seconds / 86400;
+    if (std::abs(days) > 1 << 29) return {};
+    return heap.adopt(PyDelta_FromDSU(int(days), int(seconds % 86400), int(microseconds % 1'000'000)));
+}
+
 // A method of an inert object that takes no argument, and so runs no Python code.
 inline Value call_inert_method(Heap& heap, Instruction& step) {
     if (!step.a->is(Kind::kObject) || !is_inert(step.a->object())) return {};
