@@ -256,7 +256,7 @@ def real_function(builder: Builder, node: sources.Nested, defaults: Operand = NO
 
 def constant_set(builder: Builder, node: ast.expr) -> frozenset[Any] | None:
     """The constant that CPython has made of a set of literals, whose order is the one that it will show."""
-    literals = (ast.Set, ast.Constant, ast.Tuple, ast.Load, ast.UnaryOp, ast.unaryop, ast.BinOp, ast.Add, ast.Sub)
+    literals = (ast.Set, ast.Constant, ast.Tuple, ast.Load, ast.UnaryOp, ast.unaryop, ast.BinOp, ast.operator)
     if not isinstance(node, ast.Set) or not all(isinstance(part, literals) for part in ast.walk(node)):
         return None
     try:
