@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 import warnings
+import weakref
 
 import pytest
 import random_patterns
@@ -394,6 +395,29 @@ def test_uncommon_uses_of_common_things(function):
                 records.append(repr(error))
         assert found[0] == found[1]
         assert found[0][0].startswith(("(", "[", "'"))
+
+
+class CountedError(Exception):
+    alive = weakref.WeakSet()
+
+    def __init__(self):
+        self.alive.add(self)
+
+
+def fail():
+    raise CountedError()
+
+
+def errors_alive_after_handling(record):
+    try:
+        fail()
+    except CountedError:
+        yield len(CountedError.alive)
+    yield len(CountedError.alive)
+
+
+def test_an_exception_is_freed_when_it_has_been_handled():
+    assert list(CompiledCall(errors_alive_after_handling)(None)) == [1, 0]
 
 
 def test_python_without_debug_ranges_runs_inner_functions(tmp_path):

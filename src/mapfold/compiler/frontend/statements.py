@@ -9,6 +9,9 @@ from mapfold.compiler.code import NONE, Constant, Label, Operand, Pack, Register
 from mapfold.compiler.frontend import calls, expressions, functions, handlers, loops, scopes
 from mapfold.compiler.frontend.builder import Builder, Loop, Python, kept, registers_in
 
+# The frame lets go of the exception, whose traceback holds the frame.
+_RAISE = ("raise", "try: raise _0\nfinally: del _0", "try: raise _0 from _1\nfinally: del _0, _1")
+
 
 def run(builder: Builder, statements: Sequence[ast.stmt]) -> None:
     for statement in statements:
@@ -88,9 +91,7 @@ def _statement(builder: Builder, node: ast.stmt) -> None:
             )
         case ast.Raise(error, cause):
             given = [expressions.value(builder, part) for part in (error, cause) if part]
-            builder.python(
-                node, ("raise", "raise _0", "raise _0 from _1")[len(given)], *given, is_expected_to_run=False
-            )
+            builder.python(node, _RAISE[len(given)], *given, is_expected_to_run=False)
         case ast.Assert(test, message) if __debug__:
             expressions.branch(builder, test, False, failed := Label())
             with builder.cold(failed):

@@ -45,6 +45,7 @@ class Stub:
         frame = self._function_of("return _0()", 1)(sys._getframe)
         # Assigning the attribute would fail on a frozen dataclass.
         BaseException.with_traceback(error, TracebackType(error.__traceback__, frame, frame.f_lasti, frame.f_lineno))
+        del error, frame  # The traceback now leads to this call's variables, and a cycle would keep all of it alive.
 
     def _function_of(self, body: str, arguments: int) -> FunctionType:
         path, name, qualified_name, namespace = self._frame
