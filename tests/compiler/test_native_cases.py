@@ -397,11 +397,12 @@ def test_uncommon_uses_of_common_things(function):
         assert found[0][0].startswith(("(", "[", "'"))
 
 
-class CountedError(Exception):
-    alive = weakref.WeakSet()
+ERRORS = weakref.WeakSet()
 
+
+class CountedError(Exception):
     def __init__(self):
-        self.alive.add(self)
+        ERRORS.add(self)
 
 
 def fail():
@@ -412,8 +413,8 @@ def errors_alive_after_handling(record):
     try:
         fail()
     except CountedError:
-        yield len(CountedError.alive)
-    yield len(CountedError.alive)
+        yield len(ERRORS)
+    yield len(ERRORS)
 
 
 def test_an_exception_is_freed_when_it_has_been_handled():
