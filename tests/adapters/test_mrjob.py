@@ -432,6 +432,7 @@ def test_much_printing_keeps_its_place_among_the_pairs(ours, real, compiles):
     assert ours(script, "in.txt", compile=compiles) == real(script, "in.txt")
 
 
+@pytest.mark.skipif("MAPFOLD_NO_COMPILE" in os.environ, reason="the compiler is off")
 @pytest.mark.parametrize("options", [(), ("--no-compile",)])
 def test_the_report_says_which_methods_are_compiled(cli, options):
     script = write_script("""
