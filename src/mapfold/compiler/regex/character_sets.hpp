@@ -1,31 +1,15 @@
 // Sets of bytes, sets of characters and literals, and scans of text for each. Nothing here reads outside the text.
 #pragma once
 
-#include "mapfold/kernel/objects.hpp"
+#include "mapfold/kernel/scanning.hpp"
 
 #include <vector>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 namespace mapfold::regex {
 
-using Bytes = uint8_t __attribute__((vector_size(16)));
+using scan::Bytes, scan::top_bits;
 using SignedBytes = int8_t __attribute__((vector_size(16)));
 using Halves = uint64_t __attribute__((vector_size(16)));
-
-// The top bit of each of sixteen bytes.
-template <typename Vector>
-MAPFOLD_INLINE uint32_t top_bits(Vector bytes) {
-#ifdef __SSE2__
-    return uint32_t(_mm_movemask_epi8(__m128i(bytes)));
-#else
-    constexpr uint64_t kTops = 0x8080808080808080, kGather = 0x0002040810204081;
-    const Halves tops = Halves(bytes) & kTops;
-    return uint32_t(tops[0] * kGather >> 56 | (tops[1] * kGather >> 56) << 8);
-#endif
-}
 
 // Fewer than sixteen bytes, then zeros.
 MAPFOLD_INLINE Bytes load_short(const uint8_t* from, size_t size) {
@@ -117,7 +101,7 @@ class ByteSet {
             for (size_t i = 0; i < 4; ++i) absent[i] &= range.lacks(bytes[i]);
         }
         uint64_t bits = 0;
-        for (size_t i = 0; i < 4; ++i) bits |= uint64_t(top_bits(absent[i]) ^ 0xffff) << offsets[i];
+        for (size_t i = 0; i < 4; ++i) bits |= (top_bits(absent[i]) ^ 0xffff) << offsets[i];
         return bits;
     }
 
