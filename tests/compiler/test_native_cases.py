@@ -31,6 +31,7 @@ PIECES = [
 ]
 NAMES = {"math": math, "re": re, "itertools": itertools, "Decimal": decimal.Decimal, "datetime": datetime}
 NAMES |= {"Counter": collections.Counter, "defaultdict": collections.defaultdict}
+NAMES |= {"one": lambda: 1, "nested": lambda: [0, {"n": []}]}
 
 
 def integer(rng):
@@ -221,15 +222,7 @@ CASES = [
     ("datetime.timedelta(a, b, c), datetime.timedelta(weeks=c, milliseconds=a, hours=b, minutes=a)", *[integer] * 3),
     *(
         (f"(d := defaultdict({factory}))[a], d[b], d[a], len(d), d.copy()[c], dict(d)", short, scalar, short)
-        for factory in (
-            "Counter",
-            "dict",
-            "str",
-            "lambda: 1",
-            "lambda: [0, {'n': []}]",
-            "lambda: [[]] * 2",
-            "lambda: {1}",
-        )
+        for factory in ("Counter", "dict", "one", "nested")
     ),
     ("math.fsum(a)", listed(real)),
     *(("sorted(list(a), reverse=b > 0)", listed(make), small) for make in (number, real, short, text, row)),
@@ -257,7 +250,16 @@ def test_a_native_case_agrees_with_the_builtin(case):
         record, before = tuple(make(rng) for make in makers), compiled.python_calls
         assert outcome(compiled, record) == outcome(ordinary, record), record
         native_answers += compiled.python_calls == before
-    assert native_answers >= 20 or "defaultdict(" in expression
+    assert native_answers >= 20
+
+
+@pytest.mark.parametrize("factory", ["str", "lambda: 1", "lambda: [0, {'n': []}]", "lambda: [[]] * 2", "lambda: {1}"])
+def test_a_defaultdict_whose_factory_needs_python_agrees_with_the_builtin(factory):
+    function = function_of(f"(d := defaultdict({factory}))[a], d[b], d[a], len(d), d.copy()[c], dict(d)", 3)
+    rng, compiled, ordinary = random.Random(factory), CompiledCall(function, "map"), interpreted(function, "map")
+    for _ in range(400):
+        record = short(rng), scalar(rng), short(rng)
+        assert outcome(compiled, record) == outcome(ordinary, record), record
 
 
 def of_each_character(first):
