@@ -1,6 +1,7 @@
 """Blocks reach the right task, through any number of levels and in any order."""
 
 import random
+import time
 from collections import Counter
 from itertools import pairwise
 
@@ -110,7 +111,7 @@ def test_a_shuffle_and_a_sort_through_a_merge_level(make_engine):
 
 
 @pytest.mark.integration
-def test_small_blocks_stay_out_of_the_drivers_memory_and_all_are_freed(make_engine, ray_cluster):
+def test_small_blocks_stay_out_of_the_drivers_memory_and_all_are_freed(make_engine, ray_cluster, tmp_path):
     import ray
 
     def objects():
@@ -123,10 +124,17 @@ def test_small_blocks_stay_out_of_the_drivers_memory_and_all_are_freed(make_engi
             stored.extend(
                 place["object_size"] for place in places.values() if place["node_ids"] and place["object_size"]
             )
+            inspected.touch()
 
-    stored, before = [], objects()
+    def sizes_of(_, values):
+        deadline = time.monotonic() + 10
+        while not inspected.exists() and time.monotonic() < deadline:  # A task that ends frees its blocks.
+            time.sleep(0.01)
+        return map(len, values)
+
+    stored, before, inspected = [], objects(), tmp_path / "inspected"
     pairs = mf.from_items(range(4)).flat_map(lambda _: [(key, random.randbytes(20_000)) for key in range(4)])
-    sizes = pairs.reduce(lambda _, values: map(len, values), partitioner=lambda key, _: key, partitions=4)
+    sizes = pairs.reduce(sizes_of, partitioner=lambda key, _: key, partitions=4)
     with make_engine(backend="ray", progress=inspect):
         assert sizes.collect() == [20_000] * 16
     assert sum(20_000 < size < 22_000 for size in stored) == 16
